@@ -1,0 +1,1 @@
+"""From fingerprints to answers: threads, verdicts, costs, scores, what-ifs, diffs and the gate."""

@@ -1,0 +1,1 @@
+"""Provider profiles, and the cache models that they select."""

@@ -1,0 +1,19 @@
+"""What every cache model answers."""
+
+from typing import Any, Literal, NamedTuple, Protocol
+
+Fate = Literal["alive", "expired", "pending", "short_lived", "never_stored"]
+
+
+class Lookup(NamedTuple):
+    read: int
+    write: int = 0
+    write_1h: int = 0
+
+
+class Cache(Protocol):
+    def fate(self, earlier: Any, used_at: float, prompt: Any, now: float) -> tuple[Fate, int]:
+        """What has become of an earlier prompt's prefix by the time of a later one, and its size."""
+
+    def use(self, prompt: Any, now: float, readable_at: float, recorded_read: int | None) -> Lookup:
+        """Serve a request. The recorded read only corrects sizes for the requests that follow."""

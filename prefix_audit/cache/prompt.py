@@ -1,0 +1,114 @@
+"""A request as one backend's cache sees it, and the size of each of its prefixes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol, Self
+
+from msgspec import Struct
+
+from prefix_audit.cache.tree import HEAD, ROOT, Node, fork
+from prefix_audit.fingerprints.types import Piece
+
+Keys = tuple[tuple[str, bytes], ...]
+
+
+class Breakpoint(NamedTuple):
+    node: Node
+    ttl_seconds: int
+
+
+class Head(Struct, eq=False):
+    """Tools and system text in the backend's own order. Requests that agree on them share one."""
+
+    node: Node
+    tools: tuple[Piece, ...]
+    system: tuple[Piece, ...]
+    breakpoints: tuple[Breakpoint, ...]
+    # Where the stable part ends, if dynamic lines were moved behind it.
+    stable_end: Node
+
+
+class Scale(Struct, frozen=True):
+    """Turns local counts into the provider's, once usage has anchored them."""
+
+    fixed: float = 1.0
+    talk: float = 1.0
+    # Tokens before the first piece, and after the last.
+    lead: int = 0
+    trail: int = 0
+    # What makes the size at the last breakpoint equal the recorded read plus write.
+    correction: int = 0
+    is_anchored: bool = False
+    is_stored_size_exact: bool = False
+
+
+class Comparable(Protocol):
+    """What caches without breakpoints need of a prompt."""
+
+    @property
+    def partition(self) -> object: ...
+    @property
+    def total(self) -> int: ...
+    @property
+    def counted_total(self) -> int: ...
+    def compare(self, stored: Self) -> tuple[int, int]: ...
+
+
+class Prompt(Struct, eq=False):
+    # Requests share a cache only where this is equal: scope, destination and `partition_keys`.
+    partition: bytes
+    partition_keys: Keys
+    head: Head
+    # Parameters that, when changed, invalidate the messages and spare the head.
+    message_keys: Keys
+    tail: Node
+    breakpoints: tuple[Breakpoint, ...]
+    ttl_seconds: int | None
+    scale: Scale = Scale()
+
+    @property
+    def end(self) -> Node:
+        return self.head.node if self.tail is ROOT else self.tail
+
+    @property
+    def total(self) -> int:
+        return self.size(self.end) + self.scale.trail
+
+    @property
+    def counted_total(self) -> int:
+        """Untouched by this request's own usage, which must not sway a prediction."""
+        return self.head.node.tokens + self.tail.tokens
+
+    def size(self, node: Node) -> int:
+        scale = self.scale
+        fixed = node.tokens - node.talk + (0 if node.message == HEAD else self.head.node.tokens)
+        return scale.lead + round(fixed * scale.fixed + node.talk * scale.talk)
+
+    def stored_size(self, node: Node) -> int:
+        return max(0, self.size(node) + (self.scale.correction if node is self.breakpoints[-1].node else 0))
+
+    def position(self, node: Node) -> int:
+        return node.depth + (0 if node.message == HEAD else self.head.node.depth)
+
+    def key(self, node: Node) -> object:
+        if node.message == HEAD:
+            return self.partition, node.digest
+        return self.partition, self.head.node.digest, self.message_keys, node.digest
+
+    def back_from(self, node: Node) -> Iterator[Node]:
+        while node is not ROOT:
+            yield node
+            node = self.head.node if node.message != HEAD and node.parent is ROOT else node.parent
+
+    def shared_with(self, stored: "Prompt") -> tuple[Node, int]:
+        """The last node of `stored` that this prompt repeats, and the order in which the two sort."""
+        node, order = fork(self.head.node, stored.head.node)
+        if order:
+            return node, order
+        if self.message_keys != stored.message_keys:
+            return node, 1 if self.message_keys > stored.message_keys else -1
+        in_tail, order = fork(self.tail, stored.tail)
+        return node if in_tail is ROOT else in_tail, order
+
+    def compare(self, stored: "Prompt") -> tuple[int, int]:
+        node, order = self.shared_with(stored)
+        return stored.total if node is stored.end else 0 if node is ROOT else stored.size(node), order

@@ -1,0 +1,194 @@
+"""Lay a fingerprinted request out as one backend would, with or without fixes applied."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, structs
+
+from prefix_audit.cache.profiles import Profile
+from prefix_audit.cache.prompt import Breakpoint, Head, Prompt
+from prefix_audit.cache.tree import ROOT, Fold, Node, Tree
+from prefix_audit.fingerprints.types import Fingerprint, Form, Marker, Piece
+from prefix_audit.jsonio import digest
+from prefix_audit.models import claude_model
+from prefix_audit.prefix.ir import FIVE_MINUTES, SYSTEM_ROLES
+from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY, MCP
+
+
+class Fixes(Struct, frozen=True):
+    strips_attribution: bool = False
+    stabilizes_tools: bool = False
+    moves_dynamic_values: bool = False
+    keeps_system_messages_in_place: bool = False
+    places_breakpoints: bool = False
+    ttl_seconds: int = 0
+    dropped_tools: frozenset[str] = frozenset()
+    dropped_servers: frozenset[str] = frozenset()
+
+
+class History(NamedTuple):
+    """A request's messages as the client sent them."""
+
+    tail: Node
+    marked: tuple[tuple[Node, Marker], ...]
+
+
+class _Viewed(NamedTuple):
+    node: Node = ROOT
+    # The same path with every thinking block left out.
+    unthinking: Node = ROOT
+    hoisted: tuple[Piece, ...] = ()
+    # The depth, as sent, of the user's latest prompt, and the node just before the first.
+    latest_prompt: int = 0
+    before_first_prompt: Node | None = None
+
+
+class View:
+    def __init__(self, tree: Tree, profile: Profile, model: str, fixes: Fixes) -> None:
+        self._tree, self._profile, self._fixes = tree, profile, fixes
+        self._model = digest(model.encode(), profile.name.encode())
+        claude = claude_model(model) if profile.follows_claude_rules else None
+        self._keeps_thinking = not claude or claude.keeps_thinking
+        self._is_effort_safe = bool(claude and claude.effort_change_is_safe)
+        self._heads: dict[object, Head] = {}
+        self._rewired: dict[tuple[Piece, bytes], Piece] = {}
+        self._whole = Fold(_Viewed(), self._step)
+        self._stripped = Fold(_Viewed(), lambda state, node: self._step(state, node, strips_thinking=True))
+
+    def prompt(self, request: Fingerprint, history: History) -> Prompt:
+        profile, settings = self._profile, request.settings
+        keeps_thinking = self._keeps_thinking or (settings.keeps_all_thinking and settings.is_thinking)
+        states = self._whole if keeps_thinking else self._stripped
+        final = states[history.tail]
+
+        def viewed(node: Node) -> Node:
+            is_bare = not keeps_thinking and (not settings.is_thinking or node.depth < final.latest_prompt)
+            return states[node].unthinking if is_bare else states[node].node
+
+        head = self._head(request, final.hoisted)
+        partition_keys = (
+            ("model", self._model),
+            ("speed", b"fast" if settings.is_fast else b""),
+            ("prompt_cache_key", settings.cache_key if profile.uses_cache_key else b""),
+            ("cache_salt", settings.cache_salt),
+        )
+        partition = digest((request.scope or "").encode(), *(value for _, value in partition_keys))
+        message_keys = (
+            settings.message_keys if profile.follows_claude_rules or profile.settings_invalidate else ()
+        )
+        if message_keys and not self._is_effort_safe:
+            message_keys += (("output_config.effort", settings.effort),)
+        ttl = profile.ttl_seconds and (settings.retention_seconds or profile.ttl_seconds)
+        prompt = Prompt(partition, partition_keys, head, message_keys, viewed(history.tail), (), ttl)
+        if profile.cache == "breakpoints":
+            marked = [Breakpoint(viewed(node), marker.ttl_seconds) for node, marker in history.marked]
+            # A marker on a message that the backend left out falls on what precedes it.
+            marked = [Breakpoint(head.node, each[1]) if each.node is ROOT else each for each in marked]
+            prompt.breakpoints = self._breakpoints(request, prompt, [*head.breakpoints, *marked], final)
+        return prompt
+
+    def _breakpoints(
+        self, request: Fingerprint, prompt: Prompt, marked: list[Breakpoint], final: _Viewed
+    ) -> tuple[Breakpoint, ...]:
+        profile, settings = self._profile, request.settings
+        if settings.request_marker_ttl:
+            marked.append(Breakpoint(prompt.end, settings.request_marker_ttl))
+        elif profile.marks_last_message and not settings.has_explicit_markers_only:
+            marked.append(Breakpoint(prompt.end, FIVE_MINUTES))
+        if self._fixes.places_breakpoints:
+            ttl = min((each.ttl_seconds for each in marked), default=FIVE_MINUTES)
+            previous_turn = prompt.tail.reply
+            while previous_turn is not ROOT and previous_turn.piece.role == "assistant":
+                previous_turn = previous_turn.parent
+            nodes = (prompt.head.stable_end, final.before_first_prompt or ROOT, previous_turn, prompt.end)
+            marked = [Breakpoint(node, ttl) for node in nodes]
+        # Only Anthropic's markers choose their own lifetime.
+        fixed_ttl = self._fixes.ttl_seconds if profile.follows_claude_rules else prompt.ttl_seconds
+        ttls = {node: fixed_ttl or ttl for node, ttl in marked if node is not ROOT}
+        return tuple(Breakpoint(node, ttls[node]) for node in sorted(ttls, key=prompt.position))
+
+    def _is_dropped(self, piece: Piece) -> bool:
+        fixes = self._fixes
+        if piece.kind == MCP and piece.label in fixes.dropped_servers:
+            return True
+        if piece.form == Form.TOOL:
+            return piece.tool in fixes.dropped_tools or (piece.is_deferred and self._profile.defers_tools)
+        if piece.form == Form.LOADED_TOOL:
+            return not self._profile.defers_tools
+        return piece.form == Form.SILENT or (piece.kind == ATTRIBUTION and fixes.strips_attribution)
+
+    def _step(self, state: _Viewed, sent: Node, *, strips_thinking: bool = False) -> _Viewed:
+        piece, child = sent.piece, self._tree.child
+        if self._is_dropped(piece):
+            return state
+        later_system = (
+            "in_place" if self._fixes.keeps_system_messages_in_place else self._profile.later_system
+        )
+        if piece.role in SYSTEM_ROLES and later_system != "in_place":
+            return state._replace(hoisted=(*state.hoisted, piece)) if later_system == "hoisted" else state
+        node, unthinking, hoisted, latest_prompt, before_first = (
+            _Viewed() if piece.form == Form.COMPACTION else state
+        )
+        if piece.role == "user" and piece.kind == HISTORY and piece.form != Form.RESULT:
+            node, latest_prompt = unthinking if strips_thinking else node, sent.depth
+            before_first = before_first or node
+        if strips_thinking and piece.form != Form.THINKING:
+            unthinking = child(unthinking, piece, sent.message)
+        return _Viewed(child(node, piece, sent.message), unthinking, hoisted, latest_prompt, before_first)
+
+    def _with_wire(self, piece: Piece, wire: bytes) -> Piece:
+        if (piece, wire) not in self._rewired:
+            is_dynamic = piece.is_dynamic and piece.kind != ATTRIBUTION
+            self._rewired[piece, wire] = structs.replace(
+                piece, wire=wire, content=wire, is_dynamic=is_dynamic
+            )
+        return self._rewired[piece, wire]
+
+    def _kept_system(self, request: Fingerprint) -> tuple[Piece, ...]:
+        policy, is_messages_api = self._profile.attribution, request.dialect == "anthropic"
+        system = request.system
+        for piece in request.system:
+            if piece.kind != ATTRIBUTION or not piece.opens_block or self._fixes.strips_attribution:
+                continue
+            if policy == "cch_masked" and is_messages_api:
+                system = tuple(
+                    self._with_wire(each, each.trait) if each is piece else each for each in system
+                )
+            elif policy == "stripped" and not is_messages_api:
+                system = tuple(each for each in system if each is not piece)
+            elif policy == "stripped" or (policy == "first_block_stripped" and piece.place == "system[0]"):
+                # The whole block goes, with whatever was merged into it.
+                system = tuple(each for each in system if each.place != piece.place)
+        return tuple(piece for piece in system if not self._is_dropped(piece))
+
+    def _head(self, request: Fingerprint, hoisted: tuple[Piece, ...]) -> Head:
+        system = self._kept_system(request) + hoisted
+        key = request.tools, system, request.head_markers
+        if head := self._heads.get(key):
+            return head
+        tools = tuple(tool for tool in request.tools if not self._is_dropped(tool))
+        if self._fixes.stabilizes_tools:
+            ordered = sorted(tools, key=lambda tool: (tool.label, tool.tool, tool.canonical))
+            tools = tuple(self._with_wire(tool, tool.canonical) for tool in ordered)
+        moved = [
+            each
+            for each in system
+            if self._fixes.moves_dynamic_values and each.is_dynamic and each.kind != ATTRIBUTION
+        ]
+        stable = [piece for piece in system if piece not in moved]
+        pieces = [*tools, *stable] if self._profile.tools_first else [*stable, *tools]
+        nodes = [ROOT, *self._tree.chain(pieces + moved)]
+        node_of = dict(zip(pieces, nodes[1:], strict=False))
+        # A marker on something that was left out falls on the piece before it.
+        at, marked = ROOT, {marker.at: marker.ttl_seconds for marker in request.head_markers}
+        last_tool = node_of[tools[-1]] if tools else ROOT
+        breakpoints = []
+        for piece in (*request.tools, *request.system):
+            at = (
+                last_tool
+                if piece.form == Form.TOOL and self._fixes.stabilizes_tools
+                else node_of.get(piece, at)
+            )
+            if piece in marked:
+                breakpoints.append(Breakpoint(at, marked[piece]))
+        head = self._heads[key] = Head(nodes[-1], tools, system, tuple(breakpoints), nodes[len(pieces)])
+        return head

@@ -1,0 +1,1 @@
+"""Read capture files of any known format into exchanges."""

@@ -1,0 +1,117 @@
+"""What a reader yields: one request with whatever was recorded of its response."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from prefix_audit.dialects.usage import Usage
+from prefix_audit.jsonio import Json
+
+# 2300-01-01: a larger number is in milliseconds or finer.
+_LATEST_SECONDS = 1e10
+
+
+class Source(Struct, frozen=True):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Skipped(Struct, frozen=True):
+    source: Source
+    reason: str
+
+
+class Reply(Struct):
+    id: str = ""
+    usage: Usage | None = None
+    # Ids of the tool calls that it made. The next request of its conversation repeats them.
+    call_ids: tuple[str, ...] = ()
+    ttft_ms: float | None = None
+    error: str = ""
+    # The answer of a token-count call.
+    is_count: bool = False
+
+
+class Exchange(Struct):
+    source: Source
+    format: str
+    # None for other traffic, and where the format keeps no requests.
+    body: Json | None = None
+    reply: Reply = None  # type: ignore[assignment]
+    url: str = ""
+    method: str = ""
+    # Names are lowercase.
+    headers: Json = {}
+    status: int | None = None
+    started: float | None = None
+    answered: float | None = None
+    request_id: str = ""
+    provider: str = ""
+    server: str = ""
+    # Facts that some formats record beside the body.
+    model: str = ""
+    client_version: str = ""
+    # The reply that this request follows, where the format says so.
+    parent_id: str = ""
+    follows_compaction: bool = False
+    is_usage_only: bool = False
+    omits_system: bool = False
+    invalid_unicode_at: str = ""
+    # Where `--scope` looks for its field.
+    record: Json = {}
+
+    def __post_init__(self) -> None:
+        self.reply = self.reply or Reply()
+
+
+def parse_time(value: Any) -> float | None:
+    """Seconds since the epoch, from ISO text or a number in seconds or any finer unit."""
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            with suppress(ValueError, OverflowError):
+                moment = datetime.fromisoformat(value)
+                value = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if type(value) not in (int, float) or not 0 <= value < 1e20:
+        return None
+    while value >= _LATEST_SECONDS:
+        value /= 1000
+    return float(value)
+
+
+def parse_status(value: Any) -> int | None:
+    text = str(value)
+    return int(text) if len(text) == 3 and text.isascii() and text.isdigit() else None
+
+
+def parse_headers(value: Any) -> Json:
+    """From an object, a list of pairs or HAR's list of {name, value}."""
+    if isinstance(value, dict):
+        return {name.lower(): item for name, item in value.items()}
+    headers = {}
+    for item in value if isinstance(value, list) else ():
+        if isinstance(item, dict):
+            headers[str(item.get("name")).lower()] = item.get("value")
+        elif isinstance(item, list) and len(item) == 2:
+            headers[str(item[0]).lower()] = item[1]
+    return headers
+
+
+def field_at(record: Any, path: str) -> Any:
+    """The value at a dotted path that the user gave, where a number indexes a list."""
+    if isinstance(record, dict) and path in record:
+        return record[path]
+    for key in path.split("."):
+        if isinstance(record, list) and key.isdecimal() and int(key) < len(record):
+            record = record[int(key)]
+        elif isinstance(record, dict):
+            record = record.get(key)
+        else:
+            return None
+    return record

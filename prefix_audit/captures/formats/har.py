@@ -1,0 +1,40 @@
+"""One entry of an HTTP archive, as mitmproxy, browsers and Polly.JS write it."""
+
+import base64
+from contextlib import suppress
+
+from prefix_audit.captures.exchange import Exchange
+from prefix_audit.captures.formats.base import Context
+from prefix_audit.captures.formats.wrappers import exchange_of
+from prefix_audit.dialects import is_inference_url, is_request_body
+from prefix_audit.errors import BadRecordError
+from prefix_audit.jsonio import Json, as_object, as_text, dig
+
+
+def _text(content: Json) -> str:
+    text = as_text(content.get("text"))
+    if content.get("encoding") == "base64":
+        with suppress(ValueError):
+            return base64.b64decode(text).decode(errors="replace")
+    return text
+
+
+def read(entry: Json, context: Context) -> list[Exchange] | None:
+    if "startedDateTime" not in entry or not isinstance(entry.get("request"), dict):
+        return None
+    request, response = entry["request"], as_object(entry.get("response"))
+    try:
+        body = context.decoder.embedded(_text(as_object(request.get("postData"))))
+    except BadRecordError:
+        if is_inference_url(as_text(request.get("url"))):
+            raise
+        body = None
+    record = entry | {
+        "timestamp": entry["startedDateTime"],
+        "response": response | {"body": _text(as_object(response.get("content")))},
+    }
+    exchange = exchange_of(record, body if is_request_body(body) else None, context, "HAR")
+    wait_ms = dig(entry, "timings", "wait")
+    if exchange.started and type(wait_ms) in (int, float) and wait_ms >= 0:
+        exchange.answered = exchange.started + wait_ms / 1000
+    return [exchange]

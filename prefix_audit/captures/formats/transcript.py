@@ -1,0 +1,88 @@
+"""Claude Code's own transcripts. One response spans several rows and is counted once."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from prefix_audit.captures.exchange import Exchange, Reply, Source, parse_time
+from prefix_audit.captures.formats.logged_requests import LoggedRequests
+from prefix_audit.dialects.usage import parse_usage
+from prefix_audit.jsonio import Json, as_object, as_text, present
+
+NAME = "transcript"
+_ID_PREFIXES = {"msg_bdrk": "bedrock", "msg_vrtx": "vertex"}
+
+
+class _Position(Struct):
+    """What the rows up to one row say about the request that follows it."""
+
+    reply_id: str = ""
+    follows_compaction: bool = False
+    time: Any = None
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.is_recognised = False
+        self._positions: dict[str, _Position] = {}
+        self._exchanges: dict[str, tuple[Exchange, str]] = {}
+        self._requests = LoggedRequests()
+
+    @staticmethod
+    def is_row(row: Json) -> bool:
+        return ("sessionId" in row or "leafUuid" in row or "parentUuid" in row) and "type" in row
+
+    def add(self, row: Json, source: Source) -> None:
+        self.is_recognised = True
+        self._requests.add(row)
+        parent = row.get("parentUuid") or row.get("logicalParentUuid")
+        before = self._positions.get(as_text(parent)) or _Position()
+        is_compaction = row.get("subtype") == "compact_boundary" or bool(row.get("isCompactSummary"))
+        after = _Position(before.reply_id, before.follows_compaction or is_compaction, row.get("timestamp"))
+        message = as_object(row.get("message"))
+        # The client writes its own notices as replies of a model named <synthetic>.
+        if row["type"] == "assistant" and message.get("id") and message.get("model") != "<synthetic>":
+            after.reply_id, after.follows_compaction = str(message["id"]), False
+            self._add_reply(row, source, before)
+        if uuid := as_text(row.get("uuid")):
+            self._positions[uuid] = after
+
+    def _add_reply(self, row: Json, source: Source, before: _Position) -> None:
+        message = row["message"]
+        reply_id, usage = str(message["id"]), parse_usage(as_object(message.get("usage")))
+        if reply_id in self._exchanges:
+            reply = self._exchanges[reply_id][0].reply
+            # Early rows of a response are written before its output is counted.
+            if usage and (not reply.usage or (usage.output or 0) >= (reply.usage.output or 0)):
+                reply.usage = usage
+            return
+        model = as_text(message.get("model"))
+        agent = row.get("agentId") or ("sidechain" if row.get("isSidechain") else None)
+        headers = {"x-claude-code-session-id": row.get("sessionId"), "x-claude-code-agent-id": agent}
+        exchange = Exchange(
+            source,
+            NAME,
+            reply=Reply(reply_id, usage),
+            headers=present(**headers),
+            status=200,
+            # A row is stamped when its block ends; the row before it is stamped as the request leaves.
+            started=parse_time(before.time) or parse_time(row.get("timestamp")),
+            request_id=as_text(row.get("requestId")),
+            provider=_ID_PREFIXES.get(reply_id[:8], "anthropic" if model.startswith("claude") else ""),
+            model=model,
+            client_version=as_text(row.get("version")),
+            parent_id=before.reply_id,
+            follows_compaction=before.follows_compaction,
+            is_usage_only=True,
+            record=row,
+        )
+        self._exchanges[reply_id] = exchange, as_text(row.get("requestRef"))
+
+    def exchanges(self) -> Iterator[Exchange]:
+        for exchange, request_reference in self._exchanges.values():
+            if logged := self._requests.rebuild(request_reference):
+                exchange.body, exchange.is_usage_only = logged.body, False
+                exchange.started = parse_time(logged.time) or exchange.started
+                exchange.url = "/v1/messages"
+            yield exchange

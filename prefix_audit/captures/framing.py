@@ -1,0 +1,103 @@
+"""Split a byte stream into JSON records: lines, the items of an array, or whole documents."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import IO
+
+from prefix_audit.errors import BadRecordError
+
+MAX_RECORD_BYTES = 128 * 2**20
+CUT_OFF = "cut off before its end (is the capture still running?)"
+TOO_DEEP = "nested deeper than the limit of 250 levels"
+
+_CHUNK_BYTES = 4 * 2**20
+_ARRAY = re.compile(rb"\s*\[\s*[{\]]")
+_HAR = re.compile(rb'\s*\{\s*"log"\s*:\s*\{')
+_HAR_ENTRIES = re.compile(rb'"entries"\s*:\s*\[')
+_SPREAD_OVER_LINES = re.compile(rb'\s*\{(?:[ \t]*\r?\n\s*"|[^\n]*[,\[{][ \t]*\r?\n[ \t]+\S)')
+_BETWEEN_VALUES = re.compile(r"[ \t\r\n,\[\]]*")
+# Read as Latin-1, bytes keep their offsets, so the standard scanner can say where a value ends.
+scan_value = json.JSONDecoder(parse_int=str).raw_decode
+
+
+class LimitError(Exception):
+    """The input is past a stated limit, and reading on could take unbounded time or memory."""
+
+
+def reason_for(error: Exception) -> str:
+    """Nesting is the one thing that makes parsed JSON fail to be walked or written again."""
+    return str(error) if isinstance(error, BadRecordError) else TOO_DEEP
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_RECORD_BYTES:
+        raise LimitError(f"a record is larger than the limit of {MAX_RECORD_BYTES // 2**20} MiB")
+
+
+def records(stream: IO[bytes]) -> Iterator[bytes]:
+    """Each record in turn, blank lines included. BadRecordError means that the rest cannot be read."""
+    head = stream.read(4096).removeprefix(codecs.BOM_UTF8)
+    encoding = json.detect_encoding(head)
+    if encoding.startswith(("utf-16", "utf-32")):
+        raise BadRecordError(f"the file is {encoding[:6].upper()}; save it as UTF-8")
+    if head.startswith(b"SQLite format 3"):
+        raise BadRecordError("the file is a SQLite database; for claude-tap, use its export command")
+    if _HAR.match(head):
+        return _har_entries(stream, head)
+    if _ARRAY.match(head) or _SPREAD_OVER_LINES.match(head):
+        return _values(stream, head, is_array=bool(_ARRAY.match(head)))
+    return _lines(stream, head)
+
+
+def _lines(stream: IO[bytes], head: bytes) -> Iterator[bytes]:
+    first_lines = io.BytesIO(head + stream.readline(MAX_RECORD_BYTES + 1))
+    for line in chain(first_lines, iter(lambda: stream.readline(MAX_RECORD_BYTES + 1), b"")):
+        _check_size(len(line))
+        # Files joined with `cat` have a byte-order mark where each one began.
+        yield line[3:] if line.startswith(codecs.BOM_UTF8) else line
+
+
+def _har_entries(stream: IO[bytes], head: bytes) -> Iterator[bytes]:
+    while not (entries := _HAR_ENTRIES.search(head)):
+        _check_size(len(head))
+        if not (more := stream.read(max(_CHUNK_BYTES, len(head)))):
+            raise BadRecordError("the HAR file has no entries")
+        head += more
+    lines = head.count(b"\n", 0, entries.end())
+    yield from _values(stream, head[entries.end() :], is_array=True, stops_at_bracket=True, lines=lines)
+
+
+def _values(
+    stream: IO[bytes], head: bytes, *, is_array: bool, stops_at_bracket: bool = False, lines: int = 0
+) -> Iterator[bytes]:
+    text, start = head.decode("latin-1"), 0
+    while True:
+        gap = _BETWEEN_VALUES.match(text, start)
+        assert gap
+        is_closed = "]" in gap[0]
+        if is_closed and stops_at_bracket:
+            return
+        try:
+            end = scan_value(text, gap.end())[1]
+        except RecursionError:
+            raise BadRecordError(TOO_DEEP) from None
+        except json.JSONDecodeError as error:
+            if error.pos < len(text) - 16 and not error.msg.startswith("Unterminated string"):
+                line = lines + error.lineno
+                raise BadRecordError(f"not valid JSON at line {line}, so the rest is unread") from None
+            pending = len(text) - start
+            _check_size(pending)
+            more = stream.read(min(max(_CHUNK_BYTES, pending), MAX_RECORD_BYTES + 1 - pending))
+            if not more:
+                if gap.end() < len(text) or (is_array and not is_closed):
+                    raise BadRecordError(CUT_OFF) from None
+                return
+            lines += text.count("\n", 0, start)
+            text, start = text[start:] + more.decode("latin-1"), 0
+        else:
+            yield text[gap.end() : end].encode("latin-1")
+            start = end

@@ -1,0 +1,129 @@
+"""Parse a request without parsing again the messages and tools that an earlier one had.
+
+Each long array is cut out and replaced by a random string. The items that equal an earlier array's,
+byte for byte, are reused; the others and the remainder go to orjson. The string must turn up as a
+value in the parsed remainder, which proves that the cut was at a value and the result is exact.
+"""
+
+import re
+import secrets
+from collections import OrderedDict
+from typing import Any
+
+import orjson
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from prefix_audit.captures.framing import scan_value
+from prefix_audit.jsonio import SharedList
+
+_ARRAY = re.compile(rb'"(?:messages|input|tools)"[ \t\r\n]*:[ \t\r\n]*(\[)[ \t\r\n]*(?=\{)')
+_AFTER_ITEM = re.compile(r"[ \t\r\n]*(?:,[ \t\r\n]*|(\]))")
+_FIRST_ITEM_WINDOW = 16_384
+_ARRAYS_PER_FIRST_ITEM = 4
+_KEPT_BYTES = 56 * 2**20
+
+
+class _Seen(Struct, eq=False):
+    raw: bytes
+    # Where each item ends in `raw`.
+    ends: list[int]
+    items: SharedList
+
+    def shared_items(self, record: bytes, start: int) -> int:
+        """How many leading items recur at `start`. The last ones often differ: markers move."""
+        count, step, view = len(self.ends), 1, memoryview(self.raw)
+        while count > 0 and not record.startswith(view[: self.ends[count - 1]], start):
+            count = len(self.ends) - step
+            step += step // 2 + 1
+        return max(count, 0)
+
+
+class Splicer:
+    def __init__(self) -> None:
+        self._stand_in = secrets.token_hex(16)
+        self._seen: OrderedDict[int, list[_Seen]] = OrderedDict()
+        self._kept_bytes = 0
+
+    def loads(self, record: bytes) -> Any:
+        """Equals `orjson.loads(record)`, or raises ValueError and leaves the record to it."""
+        remainder: list[bytes] = []
+        arrays: dict[str, SharedList] = {}
+        done = 0
+        while len(arrays) < 2 and (found := _ARRAY.search(record, done)):
+            stand_in = f"{self._stand_in}{len(arrays)}"
+            remainder += [record[done : found.start(1)], f'"{stand_in}"'.encode()]
+            arrays[stand_in], done = self._array(record, found.end())
+        value = orjson.loads(b"".join([*remainder, record[done:]]))
+        if isinstance(value, dict):
+            _put_back(value, arrays)
+        if arrays:
+            raise ValueError
+        return value
+
+    def _array(self, record: bytes, start: int) -> tuple[SharedList, int]:
+        key = xxh3_64_intdigest(_first_item(record, start))
+        similar = self._seen.get(key, [])
+        count, earlier = 0, None
+        for candidate in reversed(similar):
+            if len(candidate.ends) > count and (shared := candidate.shared_items(record, start)) > count:
+                count, earlier = shared, candidate
+        items = SharedList(earlier.items[:count] if earlier else ())
+        items.notes = earlier.items.notes[:count] if earlier else []
+        ends = earlier.ends[:count] if earlier else []
+        end = _parse_items(record, start, items, ends)
+        if earlier and len(items) == count == len(earlier.items):
+            self._seen.move_to_end(key)
+            return earlier.items, end
+        replaced = earlier if earlier and count > 1 and count >= len(earlier.ends) - 3 else None
+        self._remember(key, _Seen(record[start : start + ends[-1]], ends, items), replaced)
+        return items, end
+
+    def _remember(self, key: int, seen: _Seen, replaced: _Seen | None) -> None:
+        similar = self._seen.setdefault(key, [])
+        self._seen.move_to_end(key)
+        if replaced or len(similar) == _ARRAYS_PER_FIRST_ITEM:
+            self._kept_bytes -= _weight(similar.pop(similar.index(replaced) if replaced else 0))
+        similar.append(seen)
+        self._kept_bytes += _weight(seen)
+        while self._kept_bytes > _KEPT_BYTES and len(self._seen) > 2:
+            self._kept_bytes -= sum(map(_weight, self._seen.popitem(last=False)[1]))
+
+
+def _weight(seen: _Seen) -> int:
+    return len(seen.raw) + 500 * len(seen.ends)
+
+
+def _first_item(record: bytes, start: int) -> bytes:
+    try:
+        size = scan_value(record[start : start + _FIRST_ITEM_WINDOW].decode("latin-1"))[1]
+    except ValueError:
+        size = scan_value(str(memoryview(record)[start:], "latin-1"))[1]
+    return record[start : start + size]
+
+
+def _parse_items(record: bytes, start: int, items: list[Any], ends: list[int]) -> int:
+    """Parse the items that follow the known ones; return where the array ends."""
+    known = ends[-1] if ends else 0
+    rest = memoryview(record)[start + known :]
+    text, position = str(rest, "latin-1"), 0
+    while True:
+        if ends:
+            if not (after := _AFTER_ITEM.match(text, position)):
+                raise ValueError
+            position = after.end()
+            if after[1]:
+                return start + known + position
+        end = scan_value(text, position)[1]
+        items.append(orjson.loads(rest[position:end]))
+        ends.append(known + end)
+        position = end
+
+
+def _put_back(value: dict[str, Any], arrays: dict[str, SharedList]) -> None:
+    for key in ("messages", "input", "tools"):
+        if isinstance(stand_in := value.get(key), str) and stand_in in arrays:
+            value[key] = arrays.pop(stand_in)
+    for item in value.values():
+        if arrays and isinstance(item, dict):
+            _put_back(item, arrays)

@@ -1,0 +1,322 @@
+"""Every miss reason and finding: what it means and what to do. Reports and docs are made from this."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Severity = Literal["error", "warning", "info"]
+
+
+class Cause(Struct, frozen=True):
+    kind: str
+    title: str
+    meaning: str
+    remedy: str
+    is_avoidable: bool = True
+
+
+class Check(Struct, frozen=True):
+    # An error is a request that the target refuses.
+    severity: Severity
+    title: str
+    meaning: str
+    remedy: str
+
+
+NOISE = "Noise"
+
+CAUSES = {
+    "dynamic_attribution_block": Cause(
+        NOISE,
+        "The attribution block changed",
+        "Claude Code opens its system prompt with a fingerprint that differs between conversations, and "
+        "before 2.1.181 between requests. This backend reads it as prompt text.",
+        "Set CLAUDE_CODE_ATTRIBUTION_HEADER=0 for Claude Code, or strip the block in a gateway that does "
+        "not end at Anthropic's own API.",
+    ),
+    "dynamic_system_value": Cause(
+        NOISE,
+        "A timestamp, id or temporary path in the system prompt changed",
+        "The system text is the same but for a value that differs from run to run.",
+        "Remove that line, or send it in the newest user message. Look in --append-system-prompt and in "
+        "what your gateway adds.",
+    ),
+    "tool_order_changed": Cause(
+        NOISE,
+        "The same tools came in another order",
+        "A cache matches bytes, so reordered tools are a different prefix.",
+        "Sort the tools before sending them; `prefix-audit stabilize` does. Claude Code 2.1.119 and later "
+        "sorts MCP tools itself.",
+    ),
+    "key_order_changed": Cause(
+        NOISE,
+        "JSON keys came in another order",
+        "A tool schema or a tool call is equal as JSON, but its key order reaches the prompt.",
+        "Serialize with a fixed key order in the gateway or MCP server; `prefix-audit stabilize` does.",
+    ),
+    "whitespace_changed": Cause(
+        NOISE,
+        "Only whitespace changed",
+        "Spaces or line endings differ in text that was sent before.",
+        "Resend earlier text byte for byte; do not trim or reformat it on the way.",
+    ),
+    "tool_added": Cause(
+        "Tools",
+        "A tool was added",
+        "Tool definitions stand before the conversation, so a new one moves all that follows.",
+        "Connect MCP servers before the session starts, and keep ENABLE_TOOL_SEARCH=true so that their "
+        "tools stay out of the prefix.",
+    ),
+    "tool_removed": Cause(
+        "Tools",
+        "A tool was removed or renamed",
+        "An MCP server dropped, or a whole tool was denied.",
+        "Keep ENABLE_TOOL_SEARCH=true, keep definitions while a server reconnects, and use scoped deny "
+        "rules instead of denying a whole tool.",
+    ),
+    "tool_changed": Cause(
+        "Tools",
+        "A tool's schema or description changed",
+        "An MCP server or the client was updated, or a description holds live data.",
+        "Keep definitions fixed for the length of a session. DISABLE_AUTOUPDATER=1 holds the client's own.",
+    ),
+    "system_changed": Cause(
+        "Context",
+        "The system prompt changed",
+        "Its wording differs, most often after a client upgrade.",
+        "Upgrade between sessions (DISABLE_AUTOUPDATER=1), and append new instructions as a message.",
+    ),
+    "project_context_changed": Cause(
+        "Context",
+        "CLAUDE.md, a rule or memory changed",
+        "An instruction file differs from the copy that was cached.",
+        "Edit these files between sessions, or upgrade: Claude Code 2.1.358 appends the new copy on resume.",
+    ),
+    "environment_changed": Cause(
+        "Context",
+        "The date, git status or directory changed",
+        "Claude Code describes its surroundings near the start of the prompt.",
+        "Set CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS=1 or pass --exclude-dynamic-system-prompt-sections. "
+        "Recent clients keep the first snapshot on resume.",
+    ),
+    "injected_context_changed": Cause(
+        "Context",
+        "Skills, agents, hook output or MCP instructions changed",
+        "Context that the client adds was rewritten, moved or dropped.",
+        "Keep times and ids out of hook output, change skills between sessions, and upgrade clients that "
+        "move these blocks on resume.",
+    ),
+    "history_changed": Cause(
+        "History",
+        "An earlier message changed",
+        "Something edited, moved or dropped part of the conversation that had been sent before.",
+        "Only append. Leave reminders where they were first sent, and trim old tool results rarely.",
+    ),
+    "system_message_hoisted": Cause(
+        "History",
+        "A later system message was moved to the front",
+        "The backend or its chat template gathers system messages at the start, so each new one rewrites "
+        "the prefix.",
+        "Send such messages as user content in place; `prefix-audit stabilize` does.",
+    ),
+    "thinking_dropped": Cause(
+        "History",
+        "Earlier thinking was dropped",
+        "Older models drop it at each new prompt, and clients drop it after a signature error.",
+        "Resend thinking blocks unchanged, and use a model or `clear_thinking` setting that keeps them.",
+        is_avoidable=False,
+    ),
+    "compaction": Cause(
+        "History",
+        "The conversation was compacted",
+        "A summary replaced the history, or the server cleared part of it.",
+        "Run /compact at a task break while the cache is warm, or /rewind to abandon work.",
+        is_avoidable=False,
+    ),
+    "model_changed": Cause(
+        "Settings",
+        "The model changed",
+        "Each model has its own cache. opusplan, fallbacks and a skill's `model` switch it too.",
+        "Choose the model when the session starts, and give side work to a subagent.",
+    ),
+    "parameter_changed": Cause(
+        "Settings",
+        "A parameter that is part of the cache key changed",
+        "Thinking, effort, tool choice, output format, speed, the cache key or the TTL differs.",
+        "Set /effort, /fast, MAX_THINKING_TOKENS and the cache TTL when the session starts.",
+    ),
+    "cold_start": Cause(
+        "Cache mechanics",
+        "A new conversation started",
+        "No earlier request in the capture had this prompt, so it had to be written.",
+        "None is needed.",
+        is_avoidable=False,
+    ),
+    "ttl_expired": Cause(
+        "Cache mechanics",
+        "The cache expired during a pause",
+        "More time passed since the prefix was last used than the backend keeps it.",
+        "ENABLE_PROMPT_CACHING_1H=1 keeps it for an hour at a higher write price; `prefix-audit simulate` "
+        "shows whether that pays.",
+        is_avoidable=False,
+    ),
+    "no_breakpoint": Cause(
+        "Cache mechanics",
+        "No cache marker covers the conversation",
+        "This backend stores and reads only at `cache_control` markers.",
+        "Unset DISABLE_PROMPT_CACHING, and have the gateway forward `cache_control` untouched.",
+    ),
+    "below_minimum": Cause(
+        "Cache mechanics",
+        "The prefix is too short to cache",
+        "Prefixes under the model's minimum are silently not stored.",
+        "None is needed: so short a prompt costs little.",
+        is_avoidable=False,
+    ),
+    "lookback_exceeded": Cause(
+        "Cache mechanics",
+        "The last write is too far behind the marker",
+        "A read looks back 20 positions from each marker, and this turn added more.",
+        "Add a marker at the end of the previous turn.",
+    ),
+    "concurrent_write": Cause(
+        "Cache mechanics",
+        "The prefix was still being written",
+        "An entry can be read only once its writer's response has begun.",
+        "Let one request start to answer before sending others that share its prefix.",
+        is_avoidable=False,
+    ),
+    "evicted": Cause(
+        "Cache mechanics",
+        "Other requests pushed the prefix out",
+        "The engine's KV cache or slots were taken by other prompts.",
+        "Give the engine more KV memory, or pin each conversation to a slot or replica.",
+        is_avoidable=False,
+    ),
+    "provider_side": Cause(
+        "Not the request",
+        "The provider missed an intact prefix",
+        "The prefix was unchanged and in time, yet the recorded read fell.",
+        "Check that the gateway forwards bodies untouched and keeps a session on one account and region. "
+        "Otherwise report the request ids to the provider.",
+        is_avoidable=False,
+    ),
+    "unknown": Cause(
+        "No evidence",
+        "The capture does not show why",
+        "The read fell, and the capture lacks the request bodies or times that would tell.",
+        "Capture full requests with OTEL_LOG_RAW_API_BODIES=file:DIR.",
+        is_avoidable=False,
+    ),
+}
+
+FINDINGS = {
+    "illegal_role": Check(
+        "error",
+        "A message has a role that the target refuses",
+        "Only some models and endpoints take `system` inside `messages`, and never as the first message.",
+        "Rewrite it as user content in place; `prefix-audit stabilize` does.",
+    ),
+    "reserved_keyword": Check(
+        "error",
+        "System text holds a keyword that the target reserves",
+        "Bedrock was reported to refuse the attribution block in early 2026.",
+        "Set CLAUDE_CODE_ATTRIBUTION_HEADER=0, or strip the block for this target only.",
+    ),
+    "too_many_breakpoints": Check(
+        "error",
+        "There are more cache markers than the target allows",
+        "The limit is four, a top-level `cache_control` included.",
+        "Mark the system prompt and the latest turns only.",
+    ),
+    "ttl_order": Check(
+        "error",
+        "A 1-hour marker follows a 5-minute one",
+        "Longer lifetimes must come first.",
+        "Give the earlier markers the longer TTL.",
+    ),
+    "breakpoint_not_allowed": Check(
+        "error",
+        "A cache marker is where the target allows none",
+        "Thinking, empty text and deferred tools cannot carry one, and Bedrock refuses one at the top level.",
+        "Move it to the nearest ordinary block.",
+    ),
+    "invalid_tool_name": Check(
+        "error",
+        "A tool name is too long or has a character that the target refuses",
+        "OpenAI's APIs allow 64 of A-Z, a-z, 0-9, _ and -; Anthropic's allow 128.",
+        "Shorten the MCP server's name or the tool's.",
+    ),
+    "invalid_unicode": Check(
+        "error",
+        "The request holds half a surrogate pair",
+        "A JavaScript client cut a string inside an emoji, and APIs refuse the result as invalid JSON.",
+        "Cut strings at code points. `prefix-audit stabilize` writes U+FFFD in its place.",
+    ),
+    "system_too_large": Check(
+        "error",
+        "The system prompt is over the target's limit",
+        "It has more tokens than the profile's `max_system_tokens`.",
+        "Shorten it, or load parts of it on demand.",
+    ),
+    "attribution_block_displaced": Check(
+        "warning",
+        "The attribution block is not a first block of its own",
+        "Anthropic strips it only there. Elsewhere it breaks the cache, and text merged into it is dropped.",
+        "Forward `system` as an array, and add your own text after the first block.",
+    ),
+    "dynamic_before_breakpoint": Check(
+        "warning",
+        "A dynamic value stands inside the cached prefix",
+        "Whenever this timestamp, id or temporary path changes, all that follows it is written again.",
+        "Remove the line, or send it in the newest user message.",
+    ),
+    "random_id": Check(
+        "info",
+        "System text holds what may be a random id",
+        "It is never removed, since it may be a constant such as a commit hash.",
+        "If it differs between runs, move it out of the system prompt.",
+    ),
+    "uncached_tail": Check(
+        "warning",
+        "Much of the conversation lies after the last marker",
+        "Those earlier turns are billed in full on every request.",
+        "Mark the last block of the newest message.",
+    ),
+    "unused_tools": Check(
+        "info",
+        "MCP tools are sent and never called",
+        "No request in the capture calls them, and every request pays for them.",
+        "Set ENABLE_TOOL_SEARCH=true, or remove the server; `prefix-audit simulate` prices it.",
+    ),
+    "shared_prefix_unmarked": Check(
+        "info",
+        "Conversations share a long opening that has no marker at its end",
+        "Each of them writes it again, because the next marker comes after its own prompt.",
+        "Add a marker to the last block before the prompt.",
+    ),
+    "shared_cache_key": Check(
+        "info",
+        "Several sessions share one prompt_cache_key",
+        "The key also routes requests, and a busy one spills over to machines with a cold cache.",
+        "Derive the key from the session id.",
+    ),
+    "messages_before_prefix": Check(
+        "info",
+        "The body has messages before system and tools",
+        "One report ties intermittent misses on Vertex to this order. It is shown beside such a miss only.",
+        "Serialize `messages` last; `prefix-audit stabilize` does.",
+    ),
+    "marker_on_system_message": Check(
+        "info",
+        "The last write was at a system message",
+        "Some client versions and models are reported not to read such an entry. It is shown beside such "
+        "a miss only.",
+        "Put the marker on the user message before it.",
+    ),
+}
+
+
+def is_avoidable(code: str, *, within_conversation: bool) -> bool:
+    """Between conversations, only noise could have been the same."""
+    return CAUSES[code].is_avoidable if within_conversation else CAUSES[code].kind == NOISE

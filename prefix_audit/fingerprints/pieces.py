@@ -1,0 +1,212 @@
+"""Turn blocks into pieces, cutting, hashing and counting each distinct block once."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import orjson
+from msgspec import structs
+
+from prefix_audit.fingerprints.options import ReadOptions
+from prefix_audit.fingerprints.types import PROMPT_ROLE, TOOLS_ROLE, Form, Piece
+from prefix_audit.jsonio import Json, as_text, digest, sorted_json, without
+from prefix_audit.prefix import dynamic, sections
+from prefix_audit.prefix import segments as kinds
+from prefix_audit.prefix.canonical import canonical_tool
+from prefix_audit.prefix.ir import (
+    SYSTEM_ROLES,
+    THINKING_TYPES,
+    UNSEEN_TYPE,
+    Block,
+    Message,
+    mcp_server,
+    result_parts,
+)
+from prefix_audit.tokens.counter import Counter
+
+_KNOWN_ROLES = ("user", "assistant", *SYSTEM_ROLES)
+_FORMS = {
+    "tool_use": Form.CALL,
+    "tool_result": Form.RESULT,
+    "compaction": Form.COMPACTION,
+    UNSEEN_TYPE: Form.UNSEEN,
+    **dict.fromkeys(THINKING_TYPES, Form.THINKING),
+}
+_SUMMARY_REQUEST = "Your task is to create a detailed summary"
+_SUMMARY = "This session is being continued from a previous conversation"
+_IDENTITY_LINE = re.compile(r"\s*You are (?:Claude Code|a Claude agent),[^\n]*")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]+")
+
+Pieces = tuple[Piece, ...]
+
+
+def _envelope(data: Json) -> Json:
+    """The order of a block's own fields never reaches the prompt; that of a schema or an input does."""
+    fields = {key: value for key, value in sorted(data.items()) if value is not None and value is not False}
+    if data.get("type") == "tool_result":
+        fields["content"] = [_envelope(part) for part in result_parts(data)]
+    return fields
+
+
+def _json_digests(shown: Json, wire_json: bytes) -> dict[str, Any]:
+    ordered = sorted_json(shown)
+    unspaced = ordered.replace(rb"\n", b"").replace(rb"\t", b"").replace(rb"\r", b"").replace(b" ", b"")
+    return {"content": digest(wire_json), "any_key_order": digest(ordered), "any_spacing": digest(unspaced)}
+
+
+def _collapsed(text: str) -> bytes:
+    return b" ".join(text.encode().split())
+
+
+class PieceMaker:
+    def __init__(self, options: ReadOptions, counter: Counter) -> None:
+        self._namer, self._reserved, self.counter = options.namer, options.reserved_words, counter
+        self._counter_id = f"{counter.name} {counter.version}"
+        self._made: dict[bytes | tuple[bytes, str], Pieces] = {}
+
+    def _once(self, key: bytes, place: str, make: Callable[[], list[Piece]]) -> Pieces:
+        if placed := self._made.get((key, place)):
+            return placed
+        if unplaced := self._made.get(key):
+            placed = tuple(structs.replace(piece, place=place) for piece in unplaced)
+        else:
+            placed = self._made[key] = tuple(make())
+            for index, piece in enumerate(placed):
+                piece.place, piece.counter, piece.opens_block = place, self._counter_id, index == 0
+                edges = bytes([piece.opens_message, piece.opens_block, piece is placed[-1]])
+                piece.wire = digest(piece.content, piece.wire, piece.role.encode(), edges)
+        self._made[key, place] = placed
+        return placed
+
+    def tool(self, tool: Block) -> Piece:
+        shown = _envelope(tool.data)
+        wire_json = orjson.dumps(shown)
+        return self._once(digest(wire_json), tool.place, lambda: [self._tool(tool, shown, wire_json)])[0]
+
+    def _tool(self, tool: Block, shown: Json, wire_json: bytes) -> Piece:
+        server, canonical = mcp_server(tool.name), canonical_tool(tool.data)
+        return Piece(
+            kind=kinds.TOOLS if server is None else kinds.MCP,
+            label="" if server is None else self._namer.name(server),
+            form=Form.TOOL,
+            role=TOOLS_ROLE,
+            tokens=self.counter.tool(tool.data),
+            wire=b"",
+            **_json_digests(shown, wire_json),
+            canonical=digest(orjson.dumps(canonical)),
+            tool=self._namer.tool(tool.name),
+            trait=digest(orjson.dumps(without(canonical, "name"))),
+            is_deferred=bool(tool.data.get("defer_loading")),
+            tool_name_length=len(tool.name),
+            has_odd_tool_name="input_schema" in tool.data and not _PLAIN_NAME.fullmatch(tool.name),
+        )
+
+    def system(self, block: Block) -> Pieces:
+        text = block.text if block.type == "text" else orjson.dumps(block.data).decode()
+        return self._once(
+            digest(b"system", text.encode()),
+            block.place,
+            lambda: [
+                self._section(each, PROMPT_ROLE, self.counter.text) for each in sections.cut_system(text)
+            ],
+        )
+
+    def _section(self, section: sections.Section, role: str, count: Callable[[str], int]) -> Piece:
+        text, is_talk = section.text, section.kind == kinds.HISTORY
+        content, spacing = digest(text.encode()), digest(_collapsed(text))
+        canonical = sections.canonical_text(section)
+        piece = Piece(
+            kind=section.kind,
+            label=self._namer.name(section.name) if section.name else "",
+            form=Form.TEXT,
+            role=role,
+            tokens=count(text) if is_talk else self.counter.text(text),
+            wire=b"",
+            content=content,
+            any_key_order=content,
+            any_spacing=spacing,
+            canonical=spacing if canonical is text else digest(_collapsed(canonical)),
+            is_dynamic=section.is_dynamic,
+        )
+        if section.kind == kinds.ATTRIBUTION:
+            piece.trait = digest(dynamic.mask_cch(text).encode())
+            piece.is_dynamic = "cch=" in text and "cch=00000" not in text
+        elif role == PROMPT_ROLE:
+            identity = _IDENTITY_LINE.match(canonical)
+            opening = _collapsed(canonical[identity.end() if identity else 0 :][:200])[:48]
+            piece.trait = opening and digest(opening)
+            piece.has_random_id = section.kind in (kinds.BUILTIN, kinds.SYSTEM) and dynamic.has_random_id(
+                text
+            )
+        elif is_talk and role == "user":
+            piece.form = Form.SUMMARY if text.lstrip().startswith(_SUMMARY) else Form.TEXT
+            piece.form = Form.SUMMARY_REQUEST if _SUMMARY_REQUEST in text[:1500] else piece.form
+        if not is_talk and role in (PROMPT_ROLE, *SYSTEM_ROLES):
+            piece.reserved_words = tuple(word for word in self._reserved if word in text)
+        return piece
+
+    def message(self, message: Message, deferred: Mapping[str, Piece], *, is_anchored: bool) -> list[Pieces]:
+        """The pieces of each block. The provider's total makes exact counts of the conversation needless."""
+        role = message.role if message.role in _KNOWN_ROLES else "other"
+        count = self.counter.rough if is_anchored else self.counter.text
+        frame = self.counter.message_frame
+        if role == "assistant" and sum(block.type == "tool_use" for block in message.blocks) > 1:
+            frame += self.counter.parallel_calls_frame
+        opening = digest(b"opens", sorted_json(_envelope(message.extra)) if message.extra else b"")
+        is_silent = not message.blocks or "clear_at" in message.extra
+
+        def pieces(block: Block, opening: bytes) -> Pieces:
+            shown = _envelope(block.native or block.data)
+            wire_json = orjson.dumps(shown)
+
+            def make() -> list[Piece]:
+                made = self._block(block, shown, wire_json, role, count) + self._loaded_tools(block, deferred)
+                if is_silent:
+                    made = [structs.replace(each, form=Form.SILENT, kind=kinds.REMINDERS) for each in made]
+                elif opening:
+                    made[0].tokens += frame
+                made[0].opens_message, made[0].wire = bool(opening), opening
+                return made
+
+            return self._once(digest(wire_json, role.encode(), opening, b"%d" % frame), block.place, make)
+
+        blocks = message.blocks or [Block({"type": "text", "text": ""})]
+        return [pieces(block, b"" if index else opening) for index, block in enumerate(blocks)]
+
+    def _block(
+        self, block: Block, shown: Json, wire_json: bytes, role: str, count: Callable[[str], int]
+    ) -> list[Piece]:
+        if block.type == "text":
+            cut = [sections.Section(kinds.HISTORY, block.text)]
+            if role != "assistant":
+                cut = sections.cut_message(block.text, is_system=role in SYSTEM_ROLES)
+            return [self._section(section, role, count) for section in cut]
+        if block.native and block.type == "tool_use":
+            # Its arguments are a string, whose keys can be sorted only once it is parsed.
+            shown = _envelope(block.data)
+        digests = _json_digests(shown, wire_json)
+        parts = result_parts(block.data) if block.type == "tool_result" else [block.data]
+        is_call = block.type == "tool_use"
+        return [
+            Piece(
+                kind=kinds.REMINDERS if role in SYSTEM_ROLES else kinds.HISTORY,
+                form=_FORMS.get(block.type, Form.OTHER),
+                role=role,
+                tokens=self.counter.block(block.data, count),
+                wire=b"",
+                **digests,
+                canonical=digests["any_spacing"],
+                tool=self._namer.tool(block.name) if is_call else "",
+                trait=digest(as_text(block.data.get("id")).encode()) if is_call else b"",
+                has_image=any(part.get("type") == "image" for part in parts),
+            )
+        ]
+
+    def _loaded_tools(self, block: Block, deferred: Mapping[str, Piece]) -> list[Piece]:
+        parts = result_parts(block.data) if deferred and block.type == "tool_result" else ()
+        names = (as_text(part.get("tool_name")) for part in parts if part.get("type") == "tool_reference")
+        return [
+            structs.replace(deferred[name], form=Form.LOADED_TOOL, role="user", is_deferred=False, wire=b"")
+            for name in names
+            if name in deferred
+        ]

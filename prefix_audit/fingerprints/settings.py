@@ -1,0 +1,59 @@
+"""Fingerprint the parameters that bear on caching."""
+
+from typing import Any
+
+from prefix_audit.fingerprints.types import Settings
+from prefix_audit.jsonio import Json, as_object, as_text, dig, digest, sorted_json, without
+from prefix_audit.models import claude_model
+from prefix_audit.prefix.ir import Request, marker_ttl
+from prefix_audit.tokens.counter import Counter, tool_preamble
+
+_RETENTION_SECONDS = {"in_memory": 300, "in-memory": 300, "24h": 1800, "30m": 1800, "12h": 43_200}
+
+
+def _key(value: Any, *defaults: Any) -> bytes:
+    return b"" if not value or value in defaults else digest(sorted_json(value))
+
+
+def _betas(request: Request, headers: Json) -> list[str]:
+    listed = request.extra.get("anthropic_beta") or request.extra.get("betas")
+    names = listed if isinstance(listed, list) else as_text(headers.get("anthropic-beta")).split(",")
+    return sorted(filter(None, (str(name).strip() for name in names)))
+
+
+def fingerprint_settings(request: Request, body: Json, headers: Json, counter: Counter) -> Settings:
+    settings, extra = request.settings, request.extra
+    # `display` only shapes the response.
+    thinking = without(as_object(settings.get("thinking")), "display", "block_binding")
+    edits = dig(extra, "context_management", "edits")
+    edits = [as_object(edit) for edit in edits] if isinstance(edits, list) else []
+    keeps_all = [
+        as_text(edit.get("type")).startswith("clear_thinking") and edit.get("keep") == "all" for edit in edits
+    ]
+    retention = dig(extra, "prompt_cache_options", "ttl") or extra.get("prompt_cache_retention")
+    fields = [field for field in body if field in ("messages", "system", "tools")]
+    return Settings(
+        message_keys=(
+            ("thinking", _key(thinking, {"type": "disabled"})),
+            ("tool_choice", _key(settings.get("tool_choice"), {"type": "auto"})),
+            ("output_config.format", _key(settings.get("schema"))),
+            ("verbosity", _key(settings.get("verbosity"), "medium")),
+        ),
+        unverified_keys=(
+            ("anthropic-beta", _key(_betas(request, headers))),
+            ("context_management", _key(edits)),
+        ),
+        effort=_key(settings.get("effort"), "high" if claude_model(request.model) else "medium"),
+        cache_key=_key(extra.get("prompt_cache_key")),
+        cache_salt=_key(extra.get("cache_salt")),
+        is_fast=extra.get("speed") == "fast",
+        is_thinking=thinking.get("type", "disabled") != "disabled",
+        keeps_all_thinking=any(keeps_all),
+        edits_on_server=not all(keeps_all),
+        request_marker_ttl=marker_ttl(request.marker) if request.marker else 0,
+        has_explicit_markers_only=dig(extra, "prompt_cache_options", "mode") == "explicit",
+        retention_seconds=_RETENTION_SECONDS.get(as_text(retention), 0),
+        has_messages_first=len(fields) > 1 and fields[-1] != "messages",
+        frame_tokens=counter.request_frame(settings),
+        preamble_tokens=tool_preamble(claude_model(request.model), settings),
+    )

@@ -1,0 +1,187 @@
+"""What is kept of a capture once its text is gone."""
+
+from collections import Counter
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from prefix_audit.captures.exchange import Skipped, Source
+from prefix_audit.dialects.usage import Usage
+from prefix_audit.prefix.segments import segment_id
+
+# The role of a piece that stands before the messages.
+TOOLS_ROLE, PROMPT_ROLE = "tools", "prompt"
+NO_LINK = -1
+
+
+class Form(StrEnum):
+    TEXT = "text"
+    TOOL = "tool"
+    # A deferred tool's definition, expanded where a result names it.
+    LOADED_TOOL = "loaded_tool"
+    CALL = "call"
+    RESULT = "result"
+    THINKING = "thinking"
+    SUMMARY_REQUEST = "summary_request"
+    SUMMARY = "summary"
+    # The server ignores everything before it.
+    COMPACTION = "compaction"
+    # A message that is resent and no longer rendered, or that has no content.
+    SILENT = "silent"
+    UNSEEN = "unseen"
+    OTHER = "other"
+
+
+class Piece(Struct, eq=False, kw_only=True, gc=False):
+    """A block, or the part of a block that belongs to one segment. Each distinct one is made once."""
+
+    kind: str
+    form: Form
+    role: str
+    tokens: int
+    # Each digest ignores more than the one before. `wire` is what a cache sees.
+    wire: bytes
+    content: bytes
+    any_key_order: bytes
+    any_spacing: bytes
+    canonical: bytes
+    place: str = ""
+    counter: str = ""
+    # The file or MCP server, and the tool, as they may be shown.
+    label: str = ""
+    tool: str = ""
+    # What identifies it when the rest changes: a call's id, a tool less its name, a prompt's first words.
+    trait: bytes = b""
+    opens_message: bool = False
+    opens_block: bool = True
+    is_dynamic: bool = False
+    is_deferred: bool = False
+    has_image: bool = False
+    has_random_id: bool = False
+    reserved_words: tuple[str, ...] = ()
+    tool_name_length: int = 0
+    has_odd_tool_name: bool = False
+
+    @property
+    def segment(self) -> str:
+        return segment_id(self.kind, self.label)
+
+
+class Marker(Struct, frozen=True, gc=False):
+    # The piece that it follows, or the link where that piece is in the history.
+    at: Piece | int
+    ttl_seconds: int
+    path: str
+    is_allowed: bool
+
+
+class Settings(Struct, frozen=True):
+    """The request's parameters that bear on caching. Digests are empty for a default."""
+
+    # Pairs of a parameter's path and its digest.
+    message_keys: tuple[tuple[str, bytes], ...] = ()
+    unverified_keys: tuple[tuple[str, bytes], ...] = ()
+    effort: bytes = b""
+    cache_key: bytes = b""
+    cache_salt: bytes = b""
+    is_fast: bool = False
+    is_thinking: bool = False
+    keeps_all_thinking: bool = False
+    edits_on_server: bool = False
+    request_marker_ttl: int = 0
+    has_explicit_markers_only: bool = False
+    retention_seconds: int = 0
+    has_messages_first: bool = False
+    frame_tokens: int = 0
+    preamble_tokens: int = 0
+
+
+class Fingerprint(Struct, eq=False, kw_only=True):
+    source: Source
+    request_id: str | None
+    status: int | None
+    started: float | None
+    answered: float | None
+    usage: Usage | None
+    ttft_ms: float | None
+    # The finding that a recorded error points at.
+    refusal: str
+    # As sent, for rules and prices. Reports show it through the Namer.
+    model: str
+    client_version: str | None
+    session: str | None
+    scope: str | None
+    agent: bytes
+    is_subagent: bool
+    destination: bytes
+    # The provider that the record names, and how it does.
+    provider: str
+    provider_evidence: str
+    reply_id: bytes
+    parent_id: bytes
+    reply_calls: tuple[bytes, ...]
+    follows_compaction: bool
+    dialect: str = ""
+    counter: str = ""
+    # False where the capture holds usage and no request.
+    has_body: bool = False
+    # It carries only its new turn: the server holds the rest.
+    is_continuation: bool = False
+    omits_system: bool = False
+    invalid_unicode_at: str = ""
+    settings: Settings = Settings()
+    tools: tuple[Piece, ...] = ()
+    system: tuple[Piece, ...] = ()
+    head_markers: tuple[Marker, ...] = ()
+    history: int = NO_LINK
+    history_markers: tuple[Marker, ...] = ()
+    # Tells one exchange from another, whichever file it was met in.
+    identity: bytes = b""
+
+    @property
+    def has_failed(self) -> bool:
+        return (self.status or 200) >= 300
+
+    @property
+    def history_key(self) -> str:
+        return "input" if self.dialect == "responses" else "messages"
+
+
+class Tally(Struct):
+    """What was read besides the requests."""
+
+    files: int = 0
+    ignored_files: int = 0
+    token_counts: int = 0
+    other_traffic: int = 0
+    duplicates: int = 0
+    formats: Counter[str] = field(default_factory=Counter)
+    skip_reasons: Counter[str] = field(default_factory=Counter)
+    # The first few; `skip_reasons` counts them all.
+    skipped: list[Skipped] = []
+
+    MOST_LISTED = 100
+
+    def skip(self, skipped: Skipped) -> None:
+        self.skip_reasons[skipped.reason] += 1
+        if len(self.skipped) < self.MOST_LISTED:
+            self.skipped.append(skipped)
+
+    def add(self, other: "Tally") -> None:
+        self.files += other.files
+        self.ignored_files += other.ignored_files
+        self.token_counts += other.token_counts
+        self.other_traffic += other.other_traffic
+        self.formats += other.formats
+        self.skip_reasons += other.skip_reasons
+        self.skipped = (self.skipped + other.skipped)[: self.MOST_LISTED]
+
+
+class Shard(Struct):
+    """The fingerprints of some inputs: small, free of captured text, and sent between processes."""
+
+    # One list for each input, in the input's own order.
+    requests: list[list[Fingerprint]] = []
+    # The histories as a tree: (parent link, piece, index of its message).
+    links: list[tuple[int, Piece, int]] = []
+    tally: Tally = field(default_factory=Tally)

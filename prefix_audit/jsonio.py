@@ -1,0 +1,57 @@
+"""JSON helpers shared by every layer."""
+
+from typing import Any
+
+import orjson
+from xxhash import xxh3_128_digest
+
+Json = dict[str, Any]
+
+
+class SharedList(list[Any]):
+    """A parsed array whose leading items may be the very objects of an earlier array.
+
+    A consumer may record in `notes[i]` what it derived from items 0 to i. The notes are handed on
+    with the shared items, so nothing is derived twice. Items must not be modified.
+    """
+
+    __slots__ = ("notes",)
+    notes: list[Any]
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """The value under nested keys, or None where any level is missing."""
+    for key in keys:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def as_object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def without(value: Json, *keys: str) -> Json:
+    return {key: item for key, item in value.items() if key not in keys}
+
+
+def present(**fields: Any) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def digest(*values: bytes) -> bytes:
+    """An internal identity. It is unkeyed, so only its HMAC may reach an output."""
+    return xxh3_128_digest(b"\0".join(values))
+
+
+def sorted_json(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+
+
+def pretty_json(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)

@@ -1,0 +1,78 @@
+"""What differs between Claude models: vocabulary, cache minimum and accepted features."""
+
+import re
+from functools import cache
+
+from msgspec import Struct
+
+Version = tuple[int, int]
+
+# (family, version): cache minimum, tool preamble for tool_choice auto and for a forced tool.
+_DOCUMENTED: dict[tuple[str, Version], tuple[int, int, int]] = {
+    ("fable", (5, 0)): (512, 286, 406),
+    ("fable", (5, 1)): (512, 286, 406),
+    ("fable", (5, 2)): (512, 286, 406),
+    ("opus", (3, 0)): (1024, 530, 281),
+    ("opus", (4, 0)): (1024, 309, 309),
+    ("opus", (4, 1)): (1024, 309, 309),
+    ("opus", (4, 5)): (4096, 496, 588),
+    ("opus", (4, 6)): (4096, 497, 589),
+    ("opus", (4, 7)): (2048, 675, 804),
+    ("opus", (4, 8)): (1024, 290, 410),
+    ("opus", (5, 0)): (512, 286, 406),
+    ("opus", (5, 5)): (512, 286, 406),
+    ("sonnet", (3, 5)): (1024, 309, 309),
+    ("sonnet", (3, 7)): (1024, 309, 309),
+    ("sonnet", (4, 0)): (1024, 309, 309),
+    ("sonnet", (4, 5)): (1024, 496, 588),
+    ("sonnet", (4, 6)): (1024, 497, 589),
+    ("sonnet", (5, 0)): (1024, 354, 474),
+    ("sonnet", (5, 5)): (512, 286, 406),
+    ("haiku", (3, 0)): (2048, 309, 309),
+    ("haiku", (3, 5)): (2048, 309, 309),
+    ("haiku", (4, 5)): (4096, 496, 588),
+    ("haiku", (5, 5)): (512, 286, 406),
+}
+_ACCEPTS_SYSTEM_ROLE_FROM = {"fable": (5, 0), "opus": (4, 8), "sonnet": (5, 5), "haiku": (5, 5)}
+_KEEPS_THINKING_FROM = {"fable": (5, 0), "opus": (4, 5), "sonnet": (4, 6), "haiku": (5, 5)}
+_BINDS_THINKING_FROM = {"fable": (5, 1), "opus": (5, 5), "sonnet": (5, 5), "haiku": (5, 5)}
+
+_FAMILY = re.compile(r"opus|sonnet|haiku|fable|mythos")
+_VERSION = re.compile(r"(?:claude|opus|sonnet|haiku|fable|mythos)[-_](\d)(?:[-._](\d))?(?!\d)")
+
+
+class ClaudeModel(Struct, frozen=True):
+    version: Version
+    minimum_tokens: int
+    tool_preamble: int
+    forced_tool_preamble: int
+    accepts_system_role: bool
+    keeps_thinking: bool
+    binds_thinking: bool
+    effort_change_is_safe: bool
+    # The documented model whose rules stand in for this one's.
+    borrowed_from: str | None
+
+
+@cache
+def claude_model(name: str) -> ClaudeModel | None:
+    """The rules for a model id in any provider's spelling; None when it is not Claude."""
+    name = name.lower()
+    named = _FAMILY.search(name)
+    if "claude" not in name and not (named and named.start() == 0):
+        return None
+    family = named[0].replace("mythos", "fable") if named else "sonnet"
+    known = [version for each, version in _DOCUMENTED if each == family]
+    numbers = _VERSION.search(name)
+    version = (int(numbers[1]), int(numbers[2] or 0)) if numbers else known[-1]
+    nearest = max((each for each in known if each <= version), default=known[0])
+    is_documented = bool(named and numbers) and nearest == version
+    return ClaudeModel(
+        version,
+        *_DOCUMENTED[family, nearest],
+        accepts_system_role=version >= _ACCEPTS_SYSTEM_ROLE_FROM[family],
+        keeps_thinking=version >= _KEEPS_THINKING_FROM[family],
+        binds_thinking=version >= _BINDS_THINKING_FROM[family],
+        effort_change_is_safe=version >= (5, 1) if family == "fable" else version == (5, 5),
+        borrowed_from=None if is_documented else f"{family.title()} {nearest[0]}.{nearest[1]}",
+    )

@@ -1,0 +1,1 @@
+"""The intermediate representation of a request, and what is known about its text."""

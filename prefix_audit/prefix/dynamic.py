@@ -1,0 +1,76 @@
+"""Values that differ from run to run. They are looked for in system text only."""
+
+import re
+from collections.abc import Iterator
+
+ATTRIBUTION_NAME = "x-anthropic-billing-header"
+ATTRIBUTION = re.compile(rf"{ATTRIBUTION_NAME}:(?:(?: ?\w+=[^;\s]*;?)+ *|[^\n]*)\n?")
+_CCH = re.compile(r"(?<=cch=)[^;\s]{5}")
+
+_TEMP_ROOT = r"(?:(?<![\w.])(?:/private)?(?:/var)?/(?:tmp|folders)/|\\(?:Temp|TEMP)\\)"
+_VALUE = re.compile(
+    "|".join(
+        [
+            rf"(?P<path>{_TEMP_ROOT}[^\s\"'`)>,;]*[\w/])",
+            r"(?P<uuid>\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b)",
+            r"(?P<time>\b\d{4}[-/]\d\d[-/]\d\d[T ,]{1,2}\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
+            r"|(?<![\d:])\d\d?:\d\d:\d\d\b(?!:)"
+            r"|(?<![\w.])1[6-9]\d{8}(?:\d{3}|\.\d+)?\b)",
+            r"(?P<session>\b(?:session|sess|trace|req)[_-](?=[A-Za-z]*\d)[A-Za-z0-9]{6,}\b)",
+        ]
+    )
+)
+# A fixed folder under /tmp is as stable as any other; these parts show that one was generated.
+_GENERATED_PATH = re.compile(r"\d|/tmp[./]?\w{6,}$|/folders/|[a-z][A-Z]")
+_RANDOM_ID = re.compile(
+    r"(?<![\w-])(?:(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,64}"
+    r"|(?=\w*\d\w*\d)(?=\w*[a-z])(?=\w*[A-Z])[A-Za-z0-9]{20,64})(?![\w-])"
+)
+_CODE = re.compile(r"^[ \t]*```.*?^[ \t]*```|<example>.*?</example>", re.DOTALL | re.MULTILINE)
+_SENTENCE_END = re.compile(r"[.!?;] +|[。；]")  # noqa: RUF001
+_LONGEST_LINE = 300
+
+
+def _outside_code(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    start = 0
+    for code in _CODE.finditer(text):
+        yield from pattern.finditer(text, start, code.start())
+        start = code.end()
+    yield from pattern.finditer(text, start)
+
+
+def mask_values(text: str) -> str:
+    """Placeholders are for hashing; a rendered request keeps every value."""
+    kept, start = [], 0
+    for match in _outside_code(_VALUE, text):
+        kept += [text[start : match.start()], f"<{match.lastgroup}>"]
+        start = match.end()
+    return "".join(kept) + text[start:]
+
+
+def mask_cch(attribution: str) -> str:
+    return _CCH.sub("fffff", attribution)
+
+
+def has_random_id(text: str) -> bool:
+    return any(_outside_code(_RANDOM_ID, mask_values(text)))
+
+
+def dynamic_spans(text: str) -> Iterator[tuple[int, int, bool]]:
+    """The lines that hold such a value, and whether it is a generated one.
+
+    Where a line is a whole paragraph, the span is one sentence.
+    """
+    done = 0
+    for match in _outside_code(_VALUE, text):
+        if match.start() < done:
+            continue
+        start = max(done, text.rfind("\n", done, match.start()) + 1)
+        end = text.find("\n", match.end()) + 1 or len(text)
+        if end - start > _LONGEST_LINE:
+            start = max([start, *(stop.end() for stop in _SENTENCE_END.finditer(text, start, match.start()))])
+            stop = _SENTENCE_END.search(text, match.end(), end)
+            end = stop.end() if stop else end
+        values = _VALUE.finditer(text, start, end)
+        yield start, end, any(not each["path"] or _GENERATED_PATH.search(each["path"]) for each in values)
+        done = end

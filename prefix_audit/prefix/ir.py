@@ -1,0 +1,98 @@
+"""One shape for the requests of every wire API.
+
+Blocks, tools and settings are held in the shapes of Anthropic Messages, which can express the others.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from prefix_audit.jsonio import Json, as_text
+
+SYSTEM_ROLES = ("system", "developer")
+THINKING_TYPES = ("thinking", "redacted_thinking", "reasoning")
+# Stands for a message that the capture names but does not hold.
+UNSEEN_TYPE = "prefix_audit_unseen"
+FIVE_MINUTES, ONE_HOUR = 300, 3600
+
+
+class Block(Struct):
+    """A content block or a tool definition."""
+
+    data: Json
+    # Its JSON path: whole for tools and system text, below the message otherwise.
+    place: str = ""
+    marker: Json | None = None
+    # The original, where another dialect says more than `data` can.
+    native: Json | None = None
+
+    @property
+    def type(self) -> str:
+        return as_text(self.data.get("type"))
+
+    @property
+    def text(self) -> str:
+        return as_text(self.data.get("text"))
+
+    @property
+    def name(self) -> str:
+        return as_text(self.data.get("name")) or self.type
+
+
+class Message(Struct):
+    role: str
+    blocks: list[Block]
+    # The message's other fields, in its own dialect.
+    extra: Json = {}
+    # Whether content was a bare string, which rendering keeps where it can.
+    is_plain: bool = False
+
+
+class Request(Struct):
+    dialect: str
+    model: str
+    system: list[Block]
+    tools: list[Block]
+    messages: list[Message]
+    # What every dialect can say: max_tokens, tool_choice, effort and so on.
+    settings: Json
+    # The body's remaining fields, in its own dialect.
+    extra: Json
+    # A marker on the request as a whole: the backend places it.
+    marker: Json | None = None
+
+
+def text_block(text: str, place: str = "", marker: Json | None = None) -> Block:
+    return Block({"type": "text", "text": text}, place, marker)
+
+
+def result_parts(data: Json) -> list[Json]:
+    """A tool result's content as a list of blocks, whichever way it was written."""
+    content: Any = data.get("content")
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    parts = content if isinstance(content, list) else [] if content is None else [content]
+    return [part if isinstance(part, dict) else {"type": "text", "text": str(part)} for part in parts]
+
+
+def can_carry_marker(block: Block) -> bool:
+    is_empty_text = block.type == "text" and not block.text
+    return not (is_empty_text or block.type in THINKING_TYPES or block.data.get("defer_loading"))
+
+
+def mcp_server(tool_name: str) -> str | None:
+    return tool_name.split("__")[1] if tool_name.startswith("mcp__") else None
+
+
+def marker_ttl(marker: Json) -> int:
+    return ONE_HOUR if marker.get("ttl") == "1h" else FIVE_MINUTES
+
+
+def may_follow(before: str, role: str) -> bool:
+    """Claude takes a system message after a user turn and before the reply, and nowhere else."""
+    return not ((role == "system" and before in ("", "assistant")) or (role == "user" and before == "system"))
+
+
+def misplaced_system_messages(messages: list[Message]) -> bool:
+    roles = ["", *(message.role for message in messages if message.blocks)]
+    return not all(map(may_follow, roles, roles[1:]))

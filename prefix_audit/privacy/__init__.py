@@ -1,0 +1,1 @@
+"""What may be shown of a capture, and in which form."""

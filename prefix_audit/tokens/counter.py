@@ -1,0 +1,144 @@
+"""Count a request's parts the way its model is shown them, framing included.
+
+Claude's framing is undocumented; these constants were fitted to Anthropic's recorded totals.
+"""
+
+import json
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.util import find_spec
+
+from msgspec import Struct
+
+from prefix_audit.jsonio import Json, as_object, as_text, dig
+from prefix_audit.models import ClaudeModel, claude_model
+from prefix_audit.prefix.ir import UNSEEN_TYPE, result_parts
+from prefix_audit.tokens import estimate, media
+from prefix_audit.tokens.claude import ClaudeVocabulary
+from prefix_audit.tokens.hub import OpenTokenizer
+
+ESTIMATE = "estimate"
+# None picks the best counter for each model.
+TokenizerChoice = OpenTokenizer | str | None
+
+_BLOBS = ("encrypted_content", "encrypted_index", "signature")
+
+
+class Counter(Struct, frozen=True, eq=False):
+    name: str
+    text: Callable[[str], int]
+    # Enough to share out tokens whose sum the provider has reported, and far faster.
+    rough: Callable[[str], int]
+    # Claude's version, which decides the framing; None for other models.
+    version: tuple[int, int] | None
+
+    @property
+    def is_estimate(self) -> bool:
+        return self.name == ESTIMATE
+
+    def _by_version(self, *, other: int, to_4_6: int, at_4_7: int, from_4_8: int) -> int:
+        if not self.version:
+            return other
+        return to_4_6 if self.version < (4, 7) else at_4_7 if self.version == (4, 7) else from_4_8
+
+    @property
+    def message_frame(self) -> int:
+        return self._by_version(other=5, to_4_6=3, at_4_7=3, from_4_8=2)
+
+    @property
+    def parallel_calls_frame(self) -> int:
+        return 30 if self.version else 0
+
+    def request_frame(self, settings: Json) -> int:
+        """The first message's frame is counted with that message."""
+        tokens = self._by_version(other=3, to_4_6=4, at_4_7=8, from_4_8=4)
+        if self.version and dig(settings, "thinking", "type") == "enabled":
+            tokens += 29
+        if "schema" in settings:
+            tokens += self.text(json.dumps(settings["schema"])) + (108 if self.version else 0)
+        return tokens
+
+    def tool(self, tool: Json) -> int:
+        shown = {
+            "description": tool.get("description", ""),
+            "name": tool.get("name"),
+            "parameters": tool.get("input_schema"),
+        }
+        is_escaped = bool(self.version and self.version <= (4, 5))
+        text = json.dumps(shown, sort_keys=True, ensure_ascii=is_escaped)
+        return 1 + self.text(f"<function>{text}</function>")
+
+    def block(self, data: Json, count: Callable[[str], int]) -> int:
+        kind = data.get("type")
+        if kind == "text":
+            return count(as_text(data.get("text")))
+        if kind == "tool_result":
+            return sum(self.block(part, count) for part in result_parts(data)) + (
+                8 if data.get("is_error") else 0
+            )
+        if kind in ("tool_use", "server_tool_use", "mcp_tool_use"):
+            return self._call(data, count)
+        if kind == "thinking":
+            return count(as_text(data.get("thinking"))) + 15
+        if kind == "image":
+            return media.image_tokens(data, is_high_resolution=bool(self.version and self.version >= (4, 7)))
+        if kind == "document" and dig(data, "source", "type") not in ("text", "content"):
+            return media.pdf_tokens(data)
+        return 0 if kind in ("tool_reference", UNSEEN_TYPE) else count(_readable(data))
+
+    def _call(self, data: Json, count: Callable[[str], int]) -> int:
+        inputs = as_object(data.get("input"))
+        lines = [
+            f'<parameter name="{key}">{value if isinstance(value, str) else json.dumps(value)}</parameter>\n'
+            for key, value in inputs.items()
+        ]
+        frame = self._by_version(other=0, to_4_6=31, at_4_7=31, from_4_8=17)
+        per_input = self._by_version(other=0, to_4_6=6, at_4_7=6, from_4_8=0)
+        return (
+            count(f'<invoke name="{data.get("name")}">\n{"".join(lines)}</invoke>')
+            + frame
+            + per_input * len(inputs)
+        )
+
+
+def _readable(value: object) -> str:
+    """The strings of a block of unknown type, less the encoded ones."""
+    if isinstance(value, dict):
+        is_encoded = value.get("type") in ("base64", "redacted_thinking") or "format" in value
+        skipped = (*_BLOBS, "type", "bytes", *(("data",) if is_encoded else ()))
+        return "\n".join(_readable(item) for key, item in value.items() if key not in skipped)
+    return (
+        "\n".join(map(_readable, value)) if isinstance(value, list) else "" if value is None else str(value)
+    )
+
+
+def tool_preamble(model: ClaudeModel | None, settings: Json) -> int:
+    if not model:
+        return 0
+    is_forced = dig(settings, "tool_choice", "type") in ("any", "tool")
+    return model.forced_tool_preamble if is_forced else model.tool_preamble
+
+
+@cache
+def _vocabulary(version: str) -> ClaudeVocabulary:
+    return ClaudeVocabulary(version)
+
+
+@cache
+def _counter(version: tuple[int, int] | None, choice: TokenizerChoice) -> Counter:
+    is_new = bool(version and version >= (4, 7))
+    weights = estimate.WEIGHTS_FROM_4_7 if is_new else estimate.WEIGHTS_TO_4_6
+    rough = partial(estimate.estimate_tokens, weights=weights)
+    if isinstance(choice, OpenTokenizer):
+        tokenizer = choice
+        return Counter(tokenizer.name, lambda text: len(tokenizer.encode(text)), rough, None)
+    if version and choice != ESTIMATE and find_spec("ctok"):
+        vocabulary = "4.8" if version >= (4, 8) else "4.7" if is_new else "3.0"
+        return Counter("ctok", lambda text: _vocabulary(vocabulary).count(text), rough, version)
+    return Counter(ESTIMATE, rough, rough, version)
+
+
+def counter_for(model: str, choice: TokenizerChoice) -> Counter:
+    claude = claude_model(model)
+    # Versions that count alike share a counter, and so share their counts.
+    return _counter(min(max(claude.version, (4, 5)), (4, 8)) if claude else None, choice)
