@@ -36,7 +36,7 @@ CAUSES = {
     ),
     "dynamic_system_value": Cause(
         NOISE,
-        "A timestamp, id or temporary path in the system prompt changed",
+        "A time, id or path in the system prompt changed",
         "The system text is the same but for a value that differs from run to run.",
         "Remove that line, or send it in the newest user message. Look in --append-system-prompt and in "
         "what your gateway adds.",
@@ -101,7 +101,7 @@ CAUSES = {
     ),
     "injected_context_changed": Cause(
         "Context",
-        "Skills, agents, hook output or MCP instructions changed",
+        "Skills, hooks or other injected context changed",
         "Context that the client adds was rewritten, moved or dropped.",
         "Keep times and ids out of hook output, change skills between sessions, and upgrade clients that "
         "move these blocks on resume.",
@@ -114,7 +114,7 @@ CAUSES = {
     ),
     "system_message_hoisted": Cause(
         "History",
-        "A later system message was moved to the front",
+        "A system message was moved to the front",
         "The backend or its chat template gathers system messages at the start, so each new one rewrites "
         "the prefix.",
         "Send such messages as user content in place; `prefix-audit stabilize` does.",
@@ -141,7 +141,7 @@ CAUSES = {
     ),
     "parameter_changed": Cause(
         "Settings",
-        "A parameter that is part of the cache key changed",
+        "A parameter in the cache key changed",
         "Thinking, effort, tool choice, output format, speed, the cache key or the TTL differs.",
         "Set /effort, /fast, MAX_THINKING_TOKENS and the cache TTL when the session starts.",
     ),
@@ -320,3 +320,12 @@ FINDINGS = {
 def is_avoidable(code: str, *, within_conversation: bool) -> bool:
     """Between conversations, only noise could have been the same."""
     return CAUSES[code].is_avoidable if within_conversation else CAUSES[code].kind == NOISE
+
+
+def standing(code: str) -> str:
+    """How `check` treats a code."""
+    if code in FINDINGS:
+        return f"Severity: {FINDINGS[code].severity}."
+    if is_avoidable(code, within_conversation=False):
+        return "It is avoidable."
+    return "It is avoidable within a conversation." if CAUSES[code].is_avoidable else "It is expected."

@@ -5,6 +5,7 @@ Tools and context keep one size through a conversation, so what each turn adds g
 
 from msgspec import structs
 
+from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Prompt, Scale
 from prefix_audit.dialects.usage import Usage
 from prefix_audit.fingerprints.types import Fingerprint
@@ -14,7 +15,9 @@ _LARGEST_COUNTING_ERROR = 1.5
 _LONGEST_UNCACHED_FRAME = 64
 
 
-def anchor(prompt: Prompt, request: Fingerprint, earlier: Prompt | None, known_total: int | None) -> Scale:
+def anchor(
+    prompt: Prompt, request: Fingerprint, earlier: Prompt | None, known_total: int | None, profile: Profile
+) -> Scale:
     """`earlier` is the predecessor, if the same counter counted it."""
     settings, usage = request.settings, request.usage
     talk = prompt.tail.talk
@@ -46,14 +49,15 @@ def anchor(prompt: Prompt, request: Fingerprint, earlier: Prompt | None, known_t
         scale = Scale(total / max(1, fixed + talk), total / max(1, fixed + talk), is_anchored=True)
     sized = structs.replace(prompt, scale=scale)
     scale = structs.replace(scale, trail=total - sized.size(sized.end))
-    return _with_stored_size(scale, sized, usage) if usage and prompt.breakpoints else scale
+    return _with_stored_size(scale, sized, usage, profile) if usage and prompt.breakpoints else scale
 
 
-def _with_stored_size(scale: Scale, prompt: Prompt, usage: Usage) -> Scale:
+def _with_stored_size(scale: Scale, prompt: Prompt, usage: Usage, profile: Profile) -> Scale:
     """A read plus a write is the size at the last marker, unless the write went unreported."""
     if usage.read is None or usage.write is None or usage.has_several_passes:
         return scale
     stored, counted = usage.read + usage.write, prompt.size(prompt.breakpoints[-1].node)
-    if not stored or (not usage.write and stored < 0.97 * counted - _LONGEST_UNCACHED_FRAME):
+    may_omit_writes = profile.layer == "gateway" and not usage.write
+    if not stored or (may_omit_writes and stored < 0.97 * counted - _LONGEST_UNCACHED_FRAME):
         return scale
     return structs.replace(scale, correction=stored - counted, is_stored_size_exact=True)

@@ -12,7 +12,7 @@ from prefix_audit.analysis.threads import Threader
 from prefix_audit.analysis.turn import Change, Outcome, Turn, Verdict
 from prefix_audit.analysis.usage_verdicts import judge_by_usage
 from prefix_audit.analysis.verdicts import judge
-from prefix_audit.cache.prices import Prices
+from prefix_audit.cache.prices import Prices, Rates
 from prefix_audit.cache.profiles import Profile, Providers
 from prefix_audit.cache.prompt import Comparable
 from prefix_audit.cache.tree import Tree
@@ -88,6 +88,12 @@ class Audit:
 
     def profile(self, turn: Turn) -> Profile:
         return self.setup.providers.get(turn.provider, turn.request.model)
+
+    def rates(self, turn: Turn, profile: Profile, total: int) -> Rates | None:
+        request = turn.request
+        return self.setup.prices.rates(
+            profile, request.model, total, request.started, request.settings.is_fast
+        )
 
     def replay(
         self, fixes: Fixes = NO_FIXES, moved_to: Mapping[str, str] | None = None

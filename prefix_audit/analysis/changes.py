@@ -37,7 +37,7 @@ class _Comparison:
     def __init__(self, before: Prompt, after: Prompt, history_key: str) -> None:
         self._before, self._after, self._history_key = before, after, history_key
 
-    def _change(self, code: str, shown: Node, shared: Node) -> Change:
+    def _change(self, code: str, shown: Node, shared: Node, was: Node | None, now: Node | None) -> Change:
         """`shared` is the earlier prompt's last node before the change."""
         before, piece = self._before, shown.piece
         if shared is ROOT and shown.message != HEAD:
@@ -45,7 +45,7 @@ class _Comparison:
         position, offset = (0, 0) if shared is ROOT else (before.position(shared), before.size(shared))
         is_in_talk = piece.kind == HISTORY or shared.talk > 0
         return Change(
-            code, path_of(shown, self._history_key), piece.segment, position, offset, is_in_talk, piece.tool
+            code, path_of(shown, self._history_key), piece.segment, position, offset, is_in_talk, was, now
         )
 
     def keys(self, before: Keys, after: Keys, shared: Node) -> Iterator[Change]:
@@ -98,15 +98,14 @@ class _Comparison:
             # Only tools that share a name are left to have moved or gone.
             found = [(0, 0, "tool_order_changed" if len(new) == len(old) else "tool_removed", old[0])]
         for _, _, code, node in sorted(found, key=lambda each: each[:2]):
-            yield self._change(code, node, shared)
+            name = node.piece.tool
+            yield self._change(code, node, shared, old_by_name.get(name), new_by_name.get(name))
 
     def text(
         self, old: Sequence[Node], new: Sequence[Node], start: Node, *, is_open_ended: bool
     ) -> Iterator[Change]:
-        matcher = SequenceMatcher(
-            None, *([node.piece.canonical for node in nodes] for nodes in (old, new)), autojunk=False
-        )
-        edits = matcher.get_opcodes()
+        old_ids, new_ids = ([node.piece.canonical for node in nodes] for nodes in (old, new))
+        edits = SequenceMatcher(None, old_ids, new_ids, autojunk=False).get_opcodes()
         if is_open_ended and len(edits) > 1 and edits[-1][0] == "insert":
             edits.pop()
         for index, (tag, old_start, old_end, new_start, new_end) in enumerate(edits):
@@ -123,7 +122,7 @@ class _Comparison:
                     and self._is_seam(old, new, edits[index + 1])
                 )
                 if code and not (code == "whitespace_changed" and is_seam):
-                    yield self._change(code, now, was.parent)
+                    yield self._change(code, now, was.parent, was, now)
 
     @staticmethod
     def _is_seam(old: Sequence[Node], new: Sequence[Node], edit: tuple[str, int, int, int, int]) -> bool:
@@ -151,7 +150,11 @@ class _Comparison:
             code = "compaction"
         else:
             code = KINDS[piece.kind].cause
-        return self._change(code, blamed, shared)
+        sides = (
+            next((each for each in nodes if each.piece.segment == piece.segment), None)
+            for nodes in (removed, added)
+        )
+        return self._change(code, blamed, shared, *sides)
 
     def head(self) -> Iterator[Change]:
         old, new = self._before.head.node.below(ROOT), self._after.head.node.below(ROOT)
@@ -169,7 +172,7 @@ class _Comparison:
                 self.tools(was, now, start) if is_tools else self.text(was, now, start, is_open_ended=False)
             )
             # Equal text, cut into other blocks.
-            found += changes or [self._change("system_changed", (now or was)[0], start)]
+            found += changes or [self._change("system_changed", (now or was)[0], start, None, None)]
         return iter(sorted(found, key=lambda change: change.position))
 
     def history(self) -> Iterator[Change]:
@@ -184,7 +187,7 @@ class _Comparison:
         yield from (
             (changes[:-1] if is_cut else changes)
             or changes
-            or [self._change("history_changed", (new or old)[0], shared)]
+            or [self._change("history_changed", (new or old)[0], shared, None, None)]
         )
 
 

@@ -1,9 +1,10 @@
 """Fingerprint inputs on an executor, and merge the shards into one list of turns."""
 
 import heapq
+import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 from signal import SIG_DFL, SIGINT, signal
 
@@ -52,8 +53,6 @@ def _cluster(address: str) -> Iterator[Executor]:
         from distributed import Client, KilledWorker
     except ImportError:
         raise AuditError("--scheduler needs Dask", "install prefix-audit with its `dask` extra") from None
-    from concurrent.futures import CancelledError
-
     try:
         with Client(address, timeout=10, set_as_default=False) as client:
             if not client.nthreads():
@@ -71,11 +70,13 @@ def read_shards(inputs: Sequence[Input], options: ReadOptions, execution: Execut
         inputs = [structs.replace(source, path=os.path.realpath(source.path)) for source in inputs]
     batches, shards = _batches(inputs), []
     if has_pipe or (execution.jobs == 1 and not execution.scheduler):
+        execution.meanwhile()
         for batch in batches:
             shards.append(fingerprint_inputs(batch, options))
             execution.on_progress(sum(source.size for source in batch))
         return shards
     workers = max(1, min(execution.jobs or os.cpu_count() or 1, len(batches)))
+    others = set(multiprocessing.active_children())
     try:
         # Ctrl-C ends a worker at once and without a traceback.
         pool = ProcessPoolExecutor(workers, initializer=signal, initargs=(SIGINT, SIG_DFL))
@@ -86,9 +87,13 @@ def read_shards(inputs: Sequence[Input], options: ReadOptions, execution: Execut
                 for batch, future in zip(batches, futures, strict=True):
                     shards.append(future.result())
                     execution.on_progress(sum(source.size for source in batch))
-            finally:
-                for future in futures:
+            except BaseException:
+                # Leaving the pool would otherwise wait for every batch.
+                for future in futures if execution.scheduler else ():
                     future.cancel()
+                for worker in set(multiprocessing.active_children()) - others:
+                    worker.terminate()
+                raise
     except BrokenExecutor:
         raise AuditError(
             "a worker was lost before it had read its files, so there is no report",
@@ -118,22 +123,13 @@ class _Merger:
         return self._runs[pieces]
 
     def _is_repeat(self, request: Fingerprint) -> bool:
-        """Without an id or a time, an equal request may as well be a retry, and is kept."""
         started = request.started
-        if request.reply_id:
-            usage = request.usage and (request.usage.total, request.usage.read)
-            key: object = request.identity, request.reply_id, usage
-        elif started is not None:
-            key = request.identity, request.session, request.agent, request.status, request.usage, started
-        else:
+        if not request.identity:
             return False
-        earlier = self._met.get(key, -1.0)
-        self._met[key] = started
-        if earlier == -1.0:
-            return False
-        return not request.has_body or not (
-            earlier and started and abs(started - earlier) > _SAME_EXCHANGE_SECONDS
-        )
+        was_met, earlier = request.identity in self._met, self._met.get(request.identity)
+        self._met[request.identity] = started
+        is_later = earlier and started and abs(started - earlier) > _SAME_EXCHANGE_SECONDS
+        return was_met and not (is_later and request.has_body)
 
     def turns(self, shard: Shard) -> Iterator[list[Turn]]:
         self.tally.add(shard.tally)

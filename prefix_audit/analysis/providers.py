@@ -10,7 +10,7 @@ from prefix_audit.prefix.segments import ATTRIBUTION
 
 GIVEN = "given"
 # A Claude model with nothing to say where it went. It may well end at Anthropic.
-UNKNOWN_DESTINATION = "assumed, as the capture does not show the destination"
+UNKNOWN_DESTINATION = "assumed: the destination is unknown"
 _ASSUMED = "assumed from the request's dialect"
 _FALLBACKS = {"anthropic": "anthropic-compatible", "": "anthropic-compatible", "converse": "bedrock"}
 

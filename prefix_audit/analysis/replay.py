@@ -1,6 +1,6 @@
 """Replay requests in time order against a backend's cache, across all conversations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import structs
 
@@ -16,7 +16,11 @@ from prefix_audit.cache.tree import Tree
 from prefix_audit.cache.view import Fixes, View
 from prefix_audit.captures.exchange import Source
 
-_CACHES = {"breakpoints": BreakpointCache, "prefix": PrefixCache, "slots": SlotCache}
+_CACHES: dict[str, Callable[[Profile], Cache]] = {
+    "breakpoints": BreakpointCache,
+    "prefix": PrefixCache,
+    "slots": SlotCache,
+}
 
 
 class Replay:
@@ -64,7 +68,7 @@ class Replay:
             earlier = self.outcomes.get(turn.previous) if turn.previous else None
             is_alike = earlier and turn.previous and turn.previous.request.model == request.model
             prompt.scale = anchor(
-                prompt, request, earlier.prompt if earlier and is_alike else None, known_total
+                prompt, request, earlier.prompt if earlier and is_alike else None, known_total, profile
             )
         return prompt
 

@@ -9,17 +9,13 @@ from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
-from msgspec import structs
-
 from prefix_audit.analysis import story
 from prefix_audit.analysis.continuations import rebuild_continuation
 from prefix_audit.analysis.turn import Turn
-from prefix_audit.cache.tree import ROOT, Fold, Tree, fork
-from prefix_audit.cache.view import History
-from prefix_audit.fingerprints.types import Form, Marker, Piece
+from prefix_audit.cache.tree import Fold, Tree, fork
+from prefix_audit.fingerprints.types import Piece
 from prefix_audit.jsonio import digest
-from prefix_audit.prefix.ir import FIVE_MINUTES
-from prefix_audit.prefix.segments import ATTRIBUTION, BUILTIN, HISTORY
+from prefix_audit.prefix.segments import ATTRIBUTION, BUILTIN
 from prefix_audit.privacy.names import Namer
 
 _CANDIDATES = 8

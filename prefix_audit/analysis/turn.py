@@ -7,6 +7,7 @@ from msgspec import Struct
 from prefix_audit.cache.base import Cache, Fate, Lookup
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Comparable, Prompt
+from prefix_audit.cache.tree import Node
 from prefix_audit.cache.view import History
 from prefix_audit.fingerprints.types import Fingerprint
 
@@ -19,7 +20,9 @@ class Change(Struct, frozen=True):
     position: int = 0
     offset: int = 0
     is_in_talk: bool = False
-    tool: str = ""
+    # The two sides, where the change is to a piece.
+    was: Node | None = None
+    now: Node | None = None
 
 
 class Outcome(NamedTuple):

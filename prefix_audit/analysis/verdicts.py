@@ -71,7 +71,7 @@ def judge(turn: Turn, outcomes: Mapping[Turn, Outcome], changes: Sequence[Change
     predicted, own = outcome.lookup.read, _own_prefix(outcome)
     changes = [each for each in changes if earlier and each.position < _stored_position(earlier)]
 
-    target, slack, rounding = own, float(_GENERATION_PROMPT_TOKENS), 0
+    target, slack, rounding = own, 0.0, 0
     if compared and earlier and not turn.has_other_prompt:
         target = outcome.earlier_size
         if turn.is_bare_summary_call and not changes:
@@ -117,18 +117,14 @@ def _explain_start(
     changes = [each for each in changes if read <= 1.02 * each.offset + outcome.profile.block_tokens + 64]
     if turn.has_other_prompt:
         changes = [each for each in changes if not each.is_in_talk]
-    if outcome.fate in ("expired", "never_stored"):
-        # Removing noise would have saved nothing.
-        noise, changes = changes, [each for each in changes if codes.CAUSES[each.code].kind != codes.NOISE]
-        if noise and not changes:
-            verdict.reason = "cold_start"
-            return
-    if changes:
+    # With nothing left to read, no change cost anything.
+    is_gone = outcome.fate in ("expired", "never_stored")
+    if changes and not is_gone:
         _name(verdict, changes[0].code, changes[0], changes)
-    elif turn.has_other_prompt:
-        verdict.reason = "cold_start"
+    elif turn.has_other_prompt or (changes and outcome.fate == "expired"):
+        _name(verdict, "cold_start", None, changes if is_gone else ())
     else:
-        _explain_follow_up(verdict, turn, outcome, earlier, [], read)
+        _explain_follow_up(verdict, turn, outcome, earlier, changes, read)
 
 
 def _explain_follow_up(
@@ -146,7 +142,7 @@ def _explain_follow_up(
             if each.code != "dynamic_attribution_block" or read <= 1.1 * each.offset + 256
         ]
     if outcome.fate == "never_stored":
-        is_short = outcome.earlier_size < earlier.profile.minimum_tokens
+        is_short = outcome.earlier_size < earlier.profile.minimum_tokens or not _own_prefix(outcome)
         _name(verdict, "below_minimum" if is_short else "no_breakpoint", None, changes)
     elif outcome.fate == "expired" and not turn.follows_compaction:
         # The prefix was gone already, so a change cost nothing more.

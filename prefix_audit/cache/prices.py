@@ -76,6 +76,11 @@ def _at(price: Any, start: int) -> Any:
     return float(next((tier.price for tier in reversed(price.tiers) if tier.start <= start), price.base))
 
 
+def load_price_data() -> None:
+    """Loading takes a quarter of a second, which a caller can spend while it waits for something else."""
+    _find_model("anthropic", "claude-haiku-4-5")
+
+
 def _find_model(source: str, model: str) -> Any:
     from genai_prices import Usage, calc_price
 

@@ -64,6 +64,9 @@ class Tree:
         node.jump = jump.jump if parent.depth - jump.depth == jump.depth - jump.jump.depth else parent
         return node
 
+    def pieces(self) -> set[Piece]:
+        return {piece for _, piece, _ in self._nodes}
+
     def chain(self, pieces: Iterable[Piece]) -> Iterator[Node]:
         node = ROOT
         for piece in pieces:

@@ -95,16 +95,26 @@ class View:
         elif profile.marks_last_message and not settings.has_explicit_markers_only:
             marked.append(Breakpoint(prompt.end, FIVE_MINUTES))
         if self._fixes.places_breakpoints:
-            ttl = min((each.ttl_seconds for each in marked), default=FIVE_MINUTES)
-            previous_turn = prompt.tail.reply
-            while previous_turn is not ROOT and previous_turn.piece.role == "assistant":
-                previous_turn = previous_turn.parent
-            nodes = (prompt.head.stable_end, final.before_first_prompt or ROOT, previous_turn, prompt.end)
-            marked = [Breakpoint(node, ttl) for node in nodes]
+            marked = self._better_breakpoints(prompt, marked, final.before_first_prompt or ROOT)
         # Only Anthropic's markers choose their own lifetime.
         fixed_ttl = self._fixes.ttl_seconds if profile.follows_claude_rules else prompt.ttl_seconds
         ttls = {node: fixed_ttl or ttl for node, ttl in marked if node is not ROOT}
         return tuple(Breakpoint(node, ttls[node]) for node in sorted(ttls, key=prompt.position))
+
+    def _better_breakpoints(
+        self, prompt: Prompt, marked: list[Breakpoint], before_prompt: Node
+    ) -> list[Breakpoint]:
+        previous_turn = prompt.tail.reply
+        while previous_turn is not ROOT and previous_turn.piece.role == "assistant":
+            previous_turn = previous_turn.parent
+        is_wide = prompt.tail.depth - previous_turn.depth >= self._profile.lookback
+        by_value = [prompt.end, previous_turn if is_wide else ROOT, prompt.head.stable_end, before_prompt]
+        by_value += [node for node, _ in prompt.head.breakpoints]
+        nodes = list(dict.fromkeys(node for node in by_value if node is not ROOT))[
+            : self._profile.max_breakpoints
+        ]
+        ttl = min((each.ttl_seconds for each in marked), default=FIVE_MINUTES)
+        return [Breakpoint(node, ttl) for node in nodes]
 
     def _is_dropped(self, piece: Piece) -> bool:
         fixes = self._fixes

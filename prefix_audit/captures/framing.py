@@ -8,11 +8,16 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import IO
 
+import orjson
+
 from prefix_audit.errors import BadRecordError
 
 MAX_RECORD_BYTES = 128 * 2**20
 CUT_OFF = "cut off before its end (is the capture still running?)"
 TOO_DEEP = "nested deeper than the limit of 250 levels"
+
+# What using one parsed record may raise, without the file being at fault.
+UNUSABLE = (BadRecordError, RecursionError, orjson.JSONEncodeError)
 
 _CHUNK_BYTES = 4 * 2**20
 _ARRAY = re.compile(rb"\s*\[\s*[{\]]")

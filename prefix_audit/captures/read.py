@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
-import orjson
 from msgspec import Struct
 from xopen import xopen
 
@@ -149,7 +148,7 @@ class CaptureReader:
                         yield Skipped(place, UNRECOGNISED)
                     elif not transcript.is_recognised:
                         undecided.append(Skipped(place, UNRECOGNISED))
-            except (BadRecordError, RecursionError, orjson.JSONEncodeError) as error:
+            except framing.UNUSABLE as error:
                 yield Skipped(place, framing.reason_for(error))
         yield from transcript.exchanges() if transcript.is_recognised else undecided
 

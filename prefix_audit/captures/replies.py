@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import orjson
+from msgspec import structs
 
 from prefix_audit.captures.exchange import Reply
 from prefix_audit.dialects.usage import parse_usage
@@ -17,6 +18,8 @@ _CALL_ID = re.compile(r'"((?:toolu|call|tooluse)_[\w-]{6,})"')
 _USAGE = re.compile(r'"(?:usage|usageMetadata|timings)": ?\{')
 _AWS_CHUNK = re.compile(r'\{"bytes":"([A-Za-z0-9+/=]+)"')
 _AWS_USAGE = re.compile(r'"usage":\{(?:[^{}]|\{[^{}]*\})*\}')
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_SERVER_CALL = re.compile(rf'"type": ?"(?:{"|".join(_SERVER_CALLS)})"')
 _LONGEST_ERROR = 2000
 
 
@@ -40,11 +43,18 @@ def read_reply(response: Any, *, has_failed: bool = False) -> Reply:
     content = response.get("content")
     if isinstance(content, list):
         reply.call_ids = tuple(as_text(each.get("id")) for each in content if dig(each, "type") == "tool_use")
+        _note_server_tools(reply, any(dig(each, "type") in _SERVER_CALLS for each in content))
     return reply
 
 
+def _note_server_tools(reply: Reply, were_called: bool) -> None:
+    if were_called and reply.usage:
+        reply.usage = structs.replace(reply.usage, has_several_passes=True)
+
+
 def _from_events(events: list[Json]) -> Reply:
-    reply, usage = Reply(), {}
+    reply = Reply()
+    usage: Json = {}
     for event in events:
         holder = (
             event
@@ -77,6 +87,7 @@ def _from_stream(text: str) -> Reply:
     if not reply.id and (found := _ID.search(text, 0, 1000)):
         reply.id = found[1]
     reply.call_ids = tuple(_CALL_ID.findall(text)[:1])
+    _note_server_tools(reply, "_tool_use" in text and bool(_SERVER_CALL.search(text)))
     return reply
 
 

@@ -9,7 +9,9 @@ from prefix_audit.dialects.base import Dialect
 from prefix_audit.jsonio import Json, dig
 from prefix_audit.models import claude_model
 
-DIALECTS = {module.NAME: module.DIALECT for module in (anthropic, chat, responses, converse)}
+DIALECTS: dict[str, Dialect] = {
+    module.NAME: module.DIALECT for module in (anthropic, chat, responses, converse)
+}
 
 _ENDPOINT = re.compile(
     r"(?:(?P<chat>/chat(?:/completions)?)|(?P<responses>/responses)|(?P<converse>/converse(?:-stream)?)"

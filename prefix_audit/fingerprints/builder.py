@@ -9,22 +9,22 @@ from msgspec import Struct
 
 from prefix_audit import dialects
 from prefix_audit.captures.exchange import Exchange, Skipped
-from prefix_audit.captures.framing import reason_for
+from prefix_audit.captures.framing import UNUSABLE, reason_for
 from prefix_audit.captures.inputs import Input
-from prefix_audit.captures.read import CaptureReader, Ignored, Item
+from prefix_audit.captures.read import CaptureReader, Item
 from prefix_audit.dialects.base import Dialect
-from prefix_audit.errors import AuditError, BadRecordError
 from prefix_audit.fingerprints.context import describe
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.pieces import PieceMaker
 from prefix_audit.fingerprints.settings import fingerprint_settings
+from prefix_audit.fingerprints.triage import Triage
 from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Settings, Shard
 from prefix_audit.jsonio import Json, SharedList, digest
 from prefix_audit.prefix.ir import Block, can_carry_marker, marker_ttl
 from prefix_audit.tokens.counter import Counter, counter_for
 
-_COUNT_URL = re.compile(r"count[_-]tokens|countTokens|/input_tokens|/tokenize")
-_OTHER_URL = re.compile(r"/(?:embeddings|moderations|audio/\w+|apply-template)(?:\?|$)")
+# Recorders that scrub ids give every response the same few.
+_REAL_ID = re.compile(r"(?!.*(?:redact|scrub))[\w-]{16,}", re.IGNORECASE)
 
 
 class _Tools(Struct):
@@ -32,6 +32,7 @@ class _Tools(Struct):
     pieces: tuple[Piece, ...]
     deferred: dict[str, Piece]
     markers: tuple[Marker, ...]
+    chain: bytes
 
 
 class _History(Struct):
@@ -43,19 +44,25 @@ class _History(Struct):
     chain: bytes = b""
 
 
-def is_inference(exchange: Exchange) -> bool:
-    if exchange.reply.is_count or _COUNT_URL.search(exchange.url) or _OTHER_URL.search(exchange.url):
-        return False
-    return exchange.body is not None or exchange.is_usage_only
-
-
 def _marker(block: Block, at: Piece | int, path: str) -> tuple[Marker, ...]:
     return (Marker(at, marker_ttl(block.marker), path, can_carry_marker(block)),) if block.marker else ()
 
 
+def _identity(exchange: Exchange, request: Fingerprint, content: bytes) -> bytes:
+    reply = exchange.reply
+    if _REAL_ID.fullmatch(reply.id):
+        facts: object = reply.id, reply.usage and (reply.usage.total, reply.usage.read)
+    elif request.started is not None:
+        facts = request.started, request.session, request.agent, request.status, reply.usage
+    else:
+        return b""
+    return digest(content, repr((facts, request.scope)).encode())
+
+
 class ShardBuilder:
     def __init__(self, options: ReadOptions) -> None:
-        self.shard, self._options = Shard(), options
+        self._triage = Triage(options.is_strict)
+        self.shard, self._options = Shard(tally=self._triage.tally), options
         self._makers: dict[Counter, PieceMaker] = {}
         self._tools: dict[tuple[object, bytes], _Tools] = {}
         self._links: dict[tuple[int, Piece, int], int] = {}
@@ -66,31 +73,14 @@ class ShardBuilder:
         self.shard.tally.files += 1
 
     def add(self, item: Item) -> None:
-        tally = self.shard.tally
+        if not self._triage.is_request(item):
+            return
+        assert isinstance(item, Exchange)
         try:
-            if isinstance(item, Ignored):
-                tally.files, tally.ignored_files = tally.files - 1, tally.ignored_files + 1
-            elif isinstance(item, Skipped):
-                self._skip(item)
-            elif is_inference(item):
-                self.shard.requests[-1].append(self.fingerprint(item))
-                tally.formats[item.format] += 1
-            elif item.reply.is_count or _COUNT_URL.search(item.url):
-                tally.token_counts += 1
-            elif item.method == "POST" and dialects.is_inference_url(item.url):
-                raise BadRecordError("the request's body was not recorded")
-            else:
-                tally.other_traffic += 1
-        except (BadRecordError, RecursionError, orjson.JSONEncodeError) as error:
-            assert not isinstance(item, Ignored)
-            self._skip(Skipped(item.source, reason_for(error)))
-
-    def _skip(self, skipped: Skipped) -> None:
-        if self._options.is_strict:
-            raise AuditError(
-                f"{skipped.source}: {skipped.reason}", "without --strict, such a record is skipped"
-            )
-        self.shard.tally.skip(skipped)
+            self.shard.requests[-1].append(self.fingerprint(item))
+            self.shard.tally.formats[item.format] += 1
+        except UNUSABLE as error:
+            self._triage.skip(Skipped(item.source, reason_for(error)))
 
     def fingerprint(self, exchange: Exchange) -> Fingerprint:
         body = exchange.body
@@ -120,7 +110,8 @@ class ShardBuilder:
         result.system = self._interned.setdefault(system, system)
         result.settings = self._interned.setdefault(settings, settings)
         result.history, result.history_markers = history.link, history.markers
-        result.identity = digest(history.chain, *(piece.wire for piece in (*tools.pieces, *system)))
+        content = digest(history.chain, tools.chain, *(piece.wire for piece in system))
+        result.identity = _identity(exchange, result, content)
         return result
 
     def _fingerprint_tools(self, body: Json, dialect: Dialect, maker: PieceMaker) -> _Tools:
@@ -137,6 +128,7 @@ class ShardBuilder:
                 tuple(piece for _, piece in pairs),
                 {tool.name: piece for tool, piece in pairs if piece.is_deferred},
                 tuple(marker for tool, piece in pairs for marker in _marker(tool, piece, tool.place)),
+                digest(*(piece.wire for _, piece in pairs)),
             )
         if isinstance(raw, SharedList):
             notes[:] = [*[None] * (len(raw) - 1), self._tools[key]]

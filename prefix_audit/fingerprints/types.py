@@ -135,7 +135,7 @@ class Fingerprint(Struct, eq=False, kw_only=True):
     head_markers: tuple[Marker, ...] = ()
     history: int = NO_LINK
     history_markers: tuple[Marker, ...] = ()
-    # Tells one exchange from another, whichever file it was met in.
+    # The same wherever the exchange is met. Empty when it cannot be told from a retry.
     identity: bytes = b""
 
     @property

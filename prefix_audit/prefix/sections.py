@@ -44,7 +44,8 @@ _MARKERS = [
     _Marker(kinds.ENVIRONMENT, r"<env>", re.compile(r"</env>\n?")),
     _Marker(
         kinds.ENVIRONMENT,
-        r"(?:# Environment\n)?You have been invoked in the following environment|You are powered by the model",
+        r"(?:# Environment\n)?You have been invoked in the following environment"
+        r"|You are powered by the model",
         re.compile(r"\n\n"),
     ),
     _Marker(kinds.SKILLS, r"The following skills (?:are available|were invoked)"),

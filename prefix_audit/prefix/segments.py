@@ -24,18 +24,18 @@ BUILTIN = "system.builtin"
 SYSTEM = "system.other"
 TOOLS = "tools.core"
 MCP = "mcp"
-CLAUDE_MD = "project.claude_md"
-MEMORY = "project.memory"
-ENVIRONMENT = "project.environment"
-GIT = "project.environment.git"
-DATE = "project.environment.date"
-SKILLS = "project.skills"
-AGENTS = "project.agents"
-HOOKS = "project.hooks"
+CLAUDE_MD = "project_context.claude_md"
+MEMORY = "project_context.memory"
+ENVIRONMENT = "project_context.environment"
+GIT = "project_context.git_status"
+DATE = "project_context.date"
+SKILLS = "project_context.skills"
+AGENTS = "project_context.agents"
+HOOKS = "project_context.hooks"
 DEFERRED = "tools.deferred"
-REMINDERS = "task.state"
-HISTORY = "task.history"
-LIVE = "live.window"
+REMINDERS = "task_state.reminders"
+HISTORY = "task_state.earlier_turns"
+LIVE = "live_window"
 ATTRIBUTION = "metadata.attribution"
 DYNAMIC = "metadata.dynamic"
 OVERHEAD = "overhead"
@@ -78,6 +78,8 @@ BUCKETS = {
     "dynamic_uncacheable": "dynamic",
     "overhead": "overhead",
 }
+# The buckets that do not depend on how long a conversation runs.
+PREFIX_BUCKETS = ("system_total", "tools", "mcp", "project_context_total")
 # Parts of a bucket that are also reported on their own.
 SUB_BUCKETS = {BUILTIN: "claude_code_builtin", CLAUDE_MD: "claude_md"}
 

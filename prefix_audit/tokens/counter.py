@@ -113,10 +113,13 @@ def _readable(value: object) -> str:
 
 
 def tool_preamble(model: ClaudeModel | None, settings: Json) -> int:
+    """The hidden prompt that comes with tools."""
     if not model:
         return 0
     is_forced = dig(settings, "tool_choice", "type") in ("any", "tool")
-    return model.forced_tool_preamble if is_forced else model.tool_preamble
+    thinks_between_calls = model.version == (4, 5) and dig(settings, "thinking", "type") == "enabled"
+    tokens = model.forced_tool_preamble if is_forced else model.tool_preamble
+    return tokens + 150 * thinks_between_calls
 
 
 @cache
@@ -127,7 +130,13 @@ def _vocabulary(version: str) -> ClaudeVocabulary:
 @cache
 def _counter(version: tuple[int, int] | None, choice: TokenizerChoice) -> Counter:
     is_new = bool(version and version >= (4, 7))
-    weights = estimate.WEIGHTS_FROM_4_7 if is_new else estimate.WEIGHTS_TO_4_6
+    weights = (
+        estimate.WEIGHTS_FROM_4_7
+        if is_new
+        else estimate.WEIGHTS_TO_4_6
+        if version
+        else estimate.WEIGHTS_OTHER
+    )
     rough = partial(estimate.estimate_tokens, weights=weights)
     if isinstance(choice, OpenTokenizer):
         tokenizer = choice

@@ -15,6 +15,8 @@ _FEATURES = (b"a", b"A", b"0", b".", b"\n", b"u", b" a", b".a")
 # Tokens per feature: a non-negative least-squares fit to ctok on prompts, tools, code and Chinese prose.
 WEIGHTS_TO_4_6 = (0.108, 0.699, 1.002, 0.291, 1.256, 0.421, 0.608, 1.665)
 WEIGHTS_FROM_4_7 = (0.211, 1.255, 0.979, 0.425, 1.404, 0.432, 0.563, 1.577)
+# GLM, GPT and Gemini report about this share of the older Claude count.
+WEIGHTS_OTHER = tuple(0.87 * weight for weight in WEIGHTS_TO_4_6)
 
 
 def estimate_tokens(text: str, weights: tuple[float, ...]) -> int:

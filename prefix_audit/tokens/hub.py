@@ -90,4 +90,4 @@ def load_tokenizer(name: str, template_file: Path | None) -> OpenTokenizer:
         (key, dig(value, "content") or value) for key, value in config.items() if key.endswith("_token")
     )
     special = tuple((key, value) for key, value in tokens if isinstance(value, str))
-    return OpenTokenizer(name, texts["tokenizer.json"], template, special)
+    return OpenTokenizer(path.name if path.exists() else name, texts["tokenizer.json"], template, special)

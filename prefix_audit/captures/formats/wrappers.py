@@ -61,7 +61,10 @@ def exchange_of(record: Json, body: Json | None, context: Context, format: str) 
     usage = field_at(record, fields.usage) if fields.usage else record.get("usage") or response.get("usage")
     if usage and (fields.usage or not reply.usage):
         reply.usage = parse_usage(as_object(context.decoder.embedded(usage)))
-    if type(ttft_ms := record.get("ttft_ms", response.get("ttft_ms"))) in (int, float) and ttft_ms >= 0:
+    if (
+        isinstance(ttft_ms := record.get("ttft_ms", response.get("ttft_ms")), int | float)
+        and 0 <= ttft_ms < 1e9
+    ):
         reply.ttft_ms = float(ttft_ms)
     started = (
         field_at(record, fields.time) if fields.time else _first(request, _TIME) or _first(record, _TIME)

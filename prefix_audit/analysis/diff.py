@@ -1,0 +1,220 @@
+"""Compare two requests: what changed, where the cache breaks, and whether stabilizing would cure it."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct, structs
+
+from prefix_audit import codes
+from prefix_audit.analysis.audit import Audit, Setup
+from prefix_audit.analysis.ledger import Ledger
+from prefix_audit.analysis.providers import UNKNOWN_DESTINATION
+from prefix_audit.analysis.records import SCHEMA_VERSION, FirstChange, first_change
+from prefix_audit.analysis.segment_diff import SegmentChange, SegmentDiffer, Side
+from prefix_audit.analysis.texts import Texts
+from prefix_audit.analysis.turn import Change, Turn
+from prefix_audit.cache.tree import ROOT
+from prefix_audit.captures.exchange import Exchange, Reply, Skipped, Source
+from prefix_audit.captures.inputs import Input
+from prefix_audit.captures.read import CaptureReader
+from prefix_audit.errors import AuditError, BadRecordError
+from prefix_audit.fingerprints.builder import ShardBuilder
+from prefix_audit.fingerprints.triage import is_inference
+from prefix_audit.prefix.segments import ATTRIBUTION
+from prefix_audit.stabilizer import stabilize
+
+# Misses that two requests can show though nothing in them changed.
+_MECHANICS = (
+    "ttl_expired",
+    "lookback_exceeded",
+    "parameter_changed",
+    "concurrent_write",
+    "provider_side",
+    "system_message_hoisted",
+)
+
+
+class WireChange(Struct):
+    code: str
+    path: str
+    segment: str | None
+    details: dict[str, Any]
+
+
+class Diff(Struct, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    key_id: str
+    before: Source
+    after: Source
+    provider: str
+    provider_reason: str
+    before_tokens: int
+    after_tokens: int
+    token_delta: int
+    tokens_are_recorded: bool
+    # What the later request adds after the earlier one's end; null where it rewrites the history.
+    appended_tokens: int | None
+    miss_reason: str | None
+    conditional: bool
+    first_change: FirstChange | None
+    # Tokens before the first change.
+    shared_tokens: int
+    lost_tokens: int | None
+    lost_usd: float | None
+    cured_by_stabilizing: bool | None
+    shared_tokens_if_stabilized: int | None
+    changes: list[SegmentChange]
+    wire_changes: list[WireChange]
+
+    @property
+    def has_change(self) -> bool:
+        return bool(self.changes) or any(
+            not (self.conditional and each.segment == ATTRIBUTION) for each in self.wire_changes
+        )
+
+
+def pick_requests(source: Input, lines: set[int], setup: Setup) -> Iterator[Exchange]:
+    """The inference requests at those lines or, with none given, the first two of the input."""
+    items = CaptureReader(setup.read.namer, setup.read.fields).read(source, lines)
+    missing, skipped = set(lines), None
+    requests = 0
+    for item in items:
+        if isinstance(item, Skipped) and (item.source.line in lines or not lines):
+            skipped = skipped or item
+        elif isinstance(item, Exchange) and is_inference(item) and (item.source.line in lines or not lines):
+            missing.discard(item.source.line)
+            requests += 1
+            yield item
+            if not missing if lines else requests == 2:
+                return
+    if skipped:
+        raise AuditError(f"{skipped.source}: {skipped.reason}")
+    if missing:
+        raise AuditError(
+            f"{source.label} has no inference request at line {min(missing)}",
+            f"`prefix-audit profile {source.label} --turns` lists them",
+        )
+
+
+def _audit_pair(before: Exchange, after: Exchange, setup: Setup) -> tuple[Audit, Turn, Turn]:
+    builder = ShardBuilder(structs.replace(setup.read, is_strict=False))
+    builder.begin_input()
+    for exchange in (before, after):
+        # Each is compared as it was sent, whatever became of it.
+        builder.add(structs.replace(exchange, status=None))
+    for skipped in builder.shard.tally.skipped:
+        raise AuditError(f"{skipped.source}: {skipped.reason}")
+    for request in builder.shard.requests[0]:
+        request.identity = b""
+    audit = Audit([], setup, [builder.shard])
+    first, second = audit.in_time_order = audit.turns
+    second.time = max(first.time, second.time)
+    audit.link()
+    for turn in (turn for turn in (first, second) if not turn.is_whole):
+        raise AuditError(
+            f"{turn.request.source}: the capture does not hold this request whole, so it cannot be compared"
+        )
+    if not second.compared:
+        is_opening = first.history.tail.reply is ROOT and second.history.tail.reply is ROOT
+        second.compared, second.previous = first, None if is_opening else first
+    return audit.judge(), first, second
+
+
+def _breaking_change(turn: Turn) -> Change | None:
+    """The verdict's own, where it names one. A change is named even if nothing had been stored."""
+    assert turn.verdict
+    if turn.verdict.first_change and turn.verdict.first_change.segment:
+        return turn.verdict.first_change
+    change = next(iter(turn.changes), None)
+    return (
+        structs.replace(change, code="cold_start")
+        if change and change.is_in_talk and turn.has_other_prompt
+        else change
+    )
+
+
+def _shared_tokens(first: Turn, second: Turn) -> int:
+    assert first.outcome and second.outcome
+    before = first.outcome.prompt
+    return (
+        second.outcome.prompt.compare(before)[0] if second.outcome.prompt.partition == before.partition else 0
+    )
+
+
+def _stabilized(before: Exchange, after: Exchange, turn: Turn, setup: Setup) -> tuple[bool, int] | None:
+    def rewritten(exchange: Exchange) -> Exchange:
+        result = stabilize(exchange.body or {}, turn.provider, url=exchange.url, providers=setup.providers)
+        return structs.replace(exchange, body=result.body, url="", model=result.model, reply=Reply())
+
+    try:
+        _, first, second = _audit_pair(
+            rewritten(before), rewritten(after), structs.replace(setup, provider=turn.provider)
+        )
+    except (AuditError, BadRecordError):
+        return None
+    return not second.changes, _shared_tokens(first, second)
+
+
+def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
+    audit, first, second = _audit_pair(before, after, setup)
+    ledger = Ledger(audit)
+    assert first.outcome and second.outcome and second.verdict
+    old, new, verdict = first.outcome.prompt, second.outcome.prompt, second.verdict
+    layout = ledger.accountant.layout
+    differ = SegmentDiffer(
+        Side(old, layout(old), Texts(before)), Side(new, layout(new), Texts(after)), audit.namer
+    )
+    changes = [*differ.tools(), *differ.text()]
+    named = {change.metadata["segment_id"] for change in changes}
+    edits = (each for each in second.changes if each.is_in_talk and each.segment not in named)
+    changes += map(
+        differ.history, islice((each for each in edits if codes.CAUSES[each.code].kind != codes.NOISE), 10)
+    )
+
+    change = _breaking_change(second)
+    reason = change.code if change else verdict.reason if verdict.reason in _MECHANICS else None
+    is_judged = reason == verdict.reason
+    cure = _stabilized(before, after, second, setup) if change else None
+    is_only_attribution = all(
+        each.segment == ATTRIBUTION or (each.is_in_talk and second.has_other_prompt)
+        for each in second.changes
+    )
+    is_appended = not any(each.is_in_talk for each in second.changes)
+    return Diff(
+        key_id=audit.namer.key_id,
+        before=before.source,
+        after=after.source,
+        provider=second.provider,
+        provider_reason=second.provider_reason,
+        before_tokens=old.total,
+        after_tokens=new.total,
+        token_delta=new.total - old.total,
+        tokens_are_recorded=bool(first.request.usage and second.request.usage),
+        appended_tokens=round((new.tail.talk - old.tail.talk) * new.scale.talk) if is_appended else None,
+        miss_reason=reason,
+        conditional=verdict.is_conditional
+        or (
+            reason == "dynamic_attribution_block"
+            and is_only_attribution
+            and second.provider_reason == UNKNOWN_DESTINATION
+        ),
+        first_change=first_change(change or verdict.first_change),
+        shared_tokens=_shared_tokens(first, second),
+        lost_tokens=verdict.lost_tokens if is_judged else None if reason else 0,
+        lost_usd=ledger.entries[1].lost_usd if is_judged else None,
+        cured_by_stabilizing=cure[0] if cure else None,
+        shared_tokens_if_stabilized=cure[1] if cure else None,
+        changes=changes,
+        wire_changes=[
+            WireChange(
+                each.code,
+                each.path,
+                each.segment,
+                differ.lines_of(each)
+                if codes.CAUSES[each.code].kind == codes.NOISE and each.code != "tool_order_changed"
+                else {},
+            )
+            for each in second.changes
+        ],
+    )

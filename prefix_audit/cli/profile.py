@@ -1,0 +1,82 @@
+"""`profile` and `simulate`."""
+
+import dataclasses
+import sys
+from typing import Annotated, Literal, get_args
+
+from prefix_audit.cli.command import command, say
+from prefix_audit.cli.options import AuditOptions, Captures, choice, option
+from prefix_audit.errors import AuditError
+
+ProfileFormat = Literal["table", "json", "jsonl", "telemetry", "html", "markdown", "csv", "parquet"]
+ReadableFormat = Literal["table", "json", "markdown"]
+Group = Literal["session", "model", "client-version", "day", "cause", "scope"]
+
+
+@command
+def profile(
+    captures: Captures,
+    *,
+    format: Annotated[ProfileFormat | None, choice("One of", ProfileFormat, "FORMAT")] = None,
+    turns: Annotated[bool, option("List every request.", "--turns")] = False,
+    everything: Annotated[bool, option("List every cause, finding, fix and group.", "--all")] = False,
+    by: Annotated[Group | None, choice("Add totals for each", Group, "GROUP")] = None,
+    table: Annotated[
+        Literal["requests", "segments"], option("What csv and parquet hold. Default: requests.")
+    ] = "requests",
+    samples: Annotated[
+        float | None,
+        option("Keep the changed lines privately for this many hours.", min=0, max=168, metavar="HOURS"),
+    ] = None,
+    shared: AuditOptions,
+) -> None:
+    """Show where the tokens go, each cache miss, its cost and its fix.
+
+    \b
+    prefix-audit profile captures.jsonl
+    prefix-audit profile ~/.claude/projects --by day
+    prefix-audit profile logs/ --provider vllm -o report.html
+    """
+    from prefix_audit.cli.session import Session, choose_format
+    from prefix_audit.privacy import samples as sample_store
+
+    chosen = choose_format(format, shared.output, get_args(ProfileFormat))
+    if chosen in ("parquet", "html") and not shared.output and sys.stdout.isatty():
+        raise AuditError(f"{chosen} is not for a terminal", f"add -o report.{chosen}")
+    if chosen == "telemetry":
+        # Telemetry goes to long-term storage, so only the allowlist names anything in it.
+        shared = dataclasses.replace(shared, reveal=None)
+    session = Session(shared)
+    if by == "scope" and not session.setup.read.scope_field:
+        raise AuditError("--by scope needs --scope FIELD")
+    profiled = session.profile(session.inputs(captures, are_read_twice=samples is not None), by)
+    session.report("profile", chosen, profiled, lists_turns=turns, lists_everything=everything, table=table)
+    if samples is not None:
+        found = [
+            {"code": each.code, "source": str(each.source), "path": each.path, "lines": lines}
+            for each, lines in profiled.changed_lines()
+        ]
+        say("samples", f"{len(found)} kept for {samples:g} hours in {sample_store.save(found, samples)}")
+
+
+@command
+def simulate(
+    captures: Captures,
+    *,
+    on: Annotated[
+        list[str] | None, option("Also replay on this provider. Repeatable.", metavar="PROVIDER")
+    ] = None,
+    format: Annotated[ReadableFormat | None, option("Default: table.")] = None,
+    shared: AuditOptions,
+) -> None:
+    """Replay the same traffic with each fix, ranked by saving.
+
+    \b
+    prefix-audit simulate captures.jsonl
+    prefix-audit simulate captures.jsonl --on vllm --on bedrock
+    """
+    from prefix_audit.cli.session import Session, choose_format
+
+    chosen, session = choose_format(format, shared.output, get_args(ReadableFormat)), Session(shared)
+    others = [session.providers.get(name).name for name in on or ()]
+    session.report("simulate", chosen, session.profile(session.inputs(captures)).simulate(others))

@@ -1,0 +1,86 @@
+"""`stabilize`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Literal
+
+from prefix_audit.cli.command import command, say
+from prefix_audit.cli.options import AuditOptions, Captures, InputOptions, option
+from prefix_audit.errors import AuditError
+
+SystemMode = Literal["top_level_system", "messages_system", "instructions", "developer_message"]
+
+
+@command
+def stabilize(
+    captures: Captures,
+    *,
+    to: Annotated[str, option("The provider to write for.", metavar="PROVIDER")],
+    dialect: Annotated[
+        Literal["anthropic", "chat", "responses", "converse"] | None,
+        option("Where the provider has several. Default: the request's own, else the first."),
+    ] = None,
+    attribution: Annotated[
+        Literal["strip", "normalize", "preserve_as_metadata"],
+        option("What becomes of the attribution block. Default: strip."),
+    ] = "strip",
+    system_mode: Annotated[
+        SystemMode | None, option("Where the system prompt goes. Default: the provider's way.")
+    ] = None,
+    model: Annotated[str | None, option("The model to name in each request.", metavar="NAME")] = None,
+    audit: Annotated[
+        Path | None,
+        option("Where audit records go. Default: beside -o, else standard error.", metavar="FILE"),
+    ] = None,
+    shared: InputOptions,
+) -> None:
+    """Write the requests, stabilized and rendered for a provider, one a line.
+
+    \b
+    The output is the prompts themselves: keep it as private as the capture.
+    prefix-audit stabilize captures.jsonl --to llama.cpp -o stable.jsonl
+    prefix-audit stabilize turn1.json --to openai --dialect responses
+    """
+    import orjson
+    import typer
+
+    from prefix_audit import stabilizer
+    from prefix_audit.analysis.notes import counted
+    from prefix_audit.analysis.rewrite import Rewriter
+    from prefix_audit.captures.exchange import Exchange
+    from prefix_audit.cli.session import Session, warn_of_skipped
+    from prefix_audit.files import write_atomically
+
+    session = Session(AuditOptions(**dataclasses.asdict(shared), provider=to))
+    inputs, output = session.inputs(captures), session.destination
+    is_beside_output = not audit and output and (output.is_file() or not output.exists())
+    audit = output.with_name(f"{output.name}.audit") if output and is_beside_output else audit
+    session.refuse_overwriting(audit)
+    if audit and output and audit.resolve() == output.resolve():
+        raise AuditError("--audit and -o name the same file")
+
+    def rewrite(exchange: Exchange) -> stabilizer.Stabilized:
+        return stabilizer.stabilize(
+            exchange.body or {},
+            to,
+            dialect=dialect,
+            attribution=attribution,
+            system_mode=system_mode,
+            model=model,
+            url=exchange.url,
+            providers=session.providers,
+        )
+
+    rewriter = Rewriter(session.setup.read, rewrite, keeps_fields=attribution == "preserve_as_metadata")
+    session.write(rewriter.lines(inputs), private=True)
+    warn_of_skipped(rewriter.tally)
+    for warning, count in rewriter.warnings.items():
+        say("warning", f"{counted(count, 'request')}: {warning}")
+    stripped = [record for record in rewriter.audit_records if record["attribution"]]
+    if audit and (stripped or not is_beside_output):
+        write_atomically(
+            audit, (orjson.dumps(record) + b"\n" for record in rewriter.audit_records), private=True
+        )
+        say("audit", f"wrote {audit}")
+    for record in () if audit else stripped:
+        typer.echo(orjson.dumps(record), err=True)

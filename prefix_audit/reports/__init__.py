@@ -1,0 +1,49 @@
+"""Turn results into bytes. A format is one function and one row in its command's table."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from prefix_audit.analysis.profile import Profiled
+from prefix_audit.reports import ci, markdown, records, tables, terminal
+from prefix_audit.reports.documents import check, diff, profile, simulate
+from prefix_audit.reports.documents.model import Document
+from prefix_audit.reports.options import ReportOptions
+
+Writer = Callable[[Any, ReportOptions], Iterable[bytes]]
+
+
+def _json(result: Any, options: ReportOptions) -> Iterable[bytes]:
+    return [msgspec.json.format(msgspec.json.encode(result)), b"\n"]
+
+
+def _html(profiled: Profiled, options: ReportOptions) -> Iterable[bytes]:
+    from prefix_audit.reports.html.page import render
+
+    return render(profiled)
+
+
+def _readable(describe: Callable[[Any, ReportOptions], Document]) -> dict[str, Writer]:
+    return {
+        "table": lambda result, options: terminal.render(describe(result, options), options),
+        "markdown": lambda result, options: markdown.render(describe(result, options)),
+        "json": _json,
+    }
+
+
+WRITERS: dict[str, dict[str, Writer]] = {
+    "profile": _readable(profile.describe)
+    | {
+        "json": records.as_json,
+        "jsonl": records.as_lines,
+        "telemetry": records.as_telemetry,
+        "html": _html,
+        "csv": tables.as_csv,
+        "parquet": tables.as_parquet,
+    },
+    "diff": _readable(diff.describe),
+    "simulate": _readable(simulate.describe),
+    "check": _readable(check.describe)
+    | {"sarif": ci.as_sarif, "junit": ci.as_junit, "github": ci.as_annotations},
+}

@@ -1,0 +1,66 @@
+"""Figures and phrases that several reports share. "~" marks an estimate."""
+
+from prefix_audit.analysis.notes import counted
+from prefix_audit.analysis.summary import Summary
+from prefix_audit.analysis.whatif import Scenario
+from prefix_audit.reports.documents.model import Document, Line
+
+UNKNOWN = "unknown"
+_BASIS = {"recorded": "recorded", "predicted": "predicted", "mixed": "partly predicted"}
+
+
+def tokens(count: int | None, *, is_exact: bool = True) -> str:
+    return UNKNOWN if count is None else f"{'' if is_exact else '~'}{count:,}"
+
+
+def dollars(usd: float | None, *, is_exact: bool = True) -> str:
+    if usd is None:
+        return UNKNOWN
+    if 0 < abs(usd) < 0.0001:
+        return "<$0.0001"
+    return f"{'' if is_exact else '~'}{'-' * (usd < 0)}${abs(usd):,.{4 if 0 < abs(usd) < 0.01 else 2}f}"
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:.1%}"
+
+
+def hit_rate(summary: Summary) -> str:
+    totals = summary.totals
+    return percent(totals.hit_rate) + ("" if totals.hit_rate is None else f" ({_BASIS[totals.basis]})")
+
+
+def first_token(summary: Summary) -> str | None:
+    times = {"a hit": summary.totals.ttft_ms_hit, "a miss": summary.totals.ttft_ms_miss}
+    return ", ".join(f"{ms:,.0f} ms on {what}" for what, ms in times.items() if ms is not None) or None
+
+
+def saving(scenario: Scenario) -> str:
+    if scenario.saved_usd is None:
+        return f"{tokens(scenario.saved_tokens, is_exact=False)} tokens"
+    return dollars(scenario.saved_usd, is_exact=False)
+
+
+def what_was_read(summary: Summary) -> Document:
+    read, totals = summary.read, summary.totals
+    files = f" from {counted(read.files, 'file')}" if read.files > 1 else ""
+    others = {
+        "failed attempt": totals.failed,
+        "token-count call": read.token_count_calls,
+        "other request": read.other_traffic,
+        "duplicate": read.duplicates,
+        "unrelated file": read.ignored_files,
+    }
+    failed, *rest = (counted(count, noun) if count else "" for noun, count in others.items())
+    text = f"{counted(totals.requests, 'request')} in {counted(totals.threads, 'thread')}{files}"
+    text += f", with {failed}" * bool(failed) + f"; left out: {', '.join(filter(None, rest))}" * any(rest)
+    providers = "; ".join(f"{each.name} ({each.reason})" for each in summary.providers)
+    skipped = [
+        Line(f"Skipped {counted(count, 'record')}: {reason}", "bad")
+        for reason, count in read.skip_reasons.items()
+    ]
+    return [Line(text, "strong"), *skipped, Line(f"Provider: {providers}")]
+
+
+def notes(summary: Summary) -> Document:
+    return [Line(f"Note: {note}", "dim") for note in summary.notes]

@@ -1,0 +1,50 @@
+"""The what-if: how well the model reproduces the capture, then each fix by what it saves."""
+
+from prefix_audit.analysis.profile import Simulation
+from prefix_audit.analysis.whatif import Scenario, Totals
+from prefix_audit.reports.documents import phrases
+from prefix_audit.reports.documents.model import Document, Heading, Line, Table
+from prefix_audit.reports.options import ReportOptions
+
+_HEADERS = ["", ">hit rate", ">read", ">written", ">input cost", ">saves"]
+
+
+def _figures(totals: Totals) -> tuple[str, ...]:
+    counts = phrases.tokens(totals.read_tokens), phrases.tokens(totals.write_tokens)
+    return phrases.percent(totals.hit_rate), *counts, phrases.dollars(totals.input_usd)
+
+
+def _row(scenario: Scenario) -> tuple[str, ...]:
+    return (
+        scenario.name + "?" * scenario.conditional,
+        *_figures(scenario.after),
+        phrases.saving(scenario).replace("~", ""),
+    )
+
+
+def describe(simulation: Simulation, options: ReportOptions) -> Document:
+    summary, totals = simulation.summary, simulation.summary.totals
+    trust = "The capture records no reads of follow-ups, so the model could not be checked against it."
+    if totals.recorded_reads:
+        trust = f"The model reproduces {totals.reproduced_reads:,} of {totals.recorded_reads:,} recorded reads exactly."
+    first_token = "Time to first token was not recorded."
+    if times := phrases.first_token(summary):
+        first_token = f"Recorded time to first token (median): {times}."
+    parts: Document = [
+        Line(trust, "strong"),
+        *phrases.what_was_read(summary),
+        Line(first_token),
+        Heading("Each fix, replayed (all figures are predictions)"),
+        Table(
+            _HEADERS, [("as captured", *_figures(simulation.before), ""), *map(_row, simulation.scenarios)]
+        ),
+    ]
+    if any(each.conditional for each in simulation.scenarios):
+        parts.append(
+            Line("? Counts on a backend that keeps the attribution block; Anthropic's does not.", "dim")
+        )
+    if simulation.other_providers:
+        parts += [Heading("On other providers"), Table(_HEADERS, list(map(_row, simulation.other_providers)))]
+    if paying := [each for each in simulation.scenarios if each.saves and each.name != "all"]:
+        parts += [Heading("How"), *(Line(f"{each.name}: {each.how}") for each in paying)]
+    return [*parts, Heading(""), *phrases.notes(summary)]

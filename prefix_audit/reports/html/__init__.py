@@ -1,0 +1,1 @@
+"""The profile as one HTML file that needs no network."""
