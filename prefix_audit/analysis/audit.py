@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from prefix_audit.analysis.changes import changes_between
-from prefix_audit.analysis.load import Execution, merge, read_shards
+from prefix_audit.analysis.merge import merge
 from prefix_audit.analysis.providers import UNKNOWN_DESTINATION, choose_providers
 from prefix_audit.analysis.replay import Replay
 from prefix_audit.analysis.threads import Threader
 from prefix_audit.analysis.turn import Change, Outcome, Turn, Verdict
 from prefix_audit.analysis.usage_verdicts import judge_by_usage
 from prefix_audit.analysis.verdicts import judge
+from prefix_audit.analysis.workers import Execution, read_shards
 from prefix_audit.cache.prices import Prices, Rates
 from prefix_audit.cache.profiles import Profile, Providers
 from prefix_audit.cache.prompt import Comparable

@@ -1,6 +1,8 @@
 """Compare two requests: what changed, where the cache breaks, and whether stabilizing would cure it."""
 
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future
+from importlib import import_module
 from itertools import islice
 from typing import Any
 
@@ -14,13 +16,16 @@ from prefix_audit.analysis.records import SCHEMA_VERSION, FirstChange, first_cha
 from prefix_audit.analysis.segment_diff import SegmentChange, SegmentDiffer, Side
 from prefix_audit.analysis.texts import Texts
 from prefix_audit.analysis.turn import Change, Turn
+from prefix_audit.analysis.workers import workers
 from prefix_audit.cache.tree import ROOT
 from prefix_audit.captures.exchange import Exchange, Reply, Skipped, Source
 from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader
 from prefix_audit.errors import AuditError, BadRecordError
-from prefix_audit.fingerprints.builder import ShardBuilder
+from prefix_audit.fingerprints.builder import fingerprint_exchanges
 from prefix_audit.fingerprints.triage import is_inference
+from prefix_audit.fingerprints.types import Shard
+from prefix_audit.jsonio import dig
 from prefix_audit.prefix.segments import ATTRIBUTION
 from prefix_audit.stabilizer import stabilize
 
@@ -97,17 +102,18 @@ def pick_requests(source: Input, lines: set[int], setup: Setup) -> Iterator[Exch
         )
 
 
-def _audit_pair(before: Exchange, after: Exchange, setup: Setup) -> tuple[Audit, Turn, Turn]:
-    builder = ShardBuilder(structs.replace(setup.read, is_strict=False))
-    builder.begin_input()
-    for exchange in (before, after):
-        # Each is compared as it was sent, whatever became of it.
-        builder.add(structs.replace(exchange, status=None))
-    for skipped in builder.shard.tally.skipped:
+def _fingerprint(pair: tuple[Exchange, Exchange], setup: Setup, executor: Executor) -> Future[Shard]:
+    # Each is compared as it was sent, whatever became of it.
+    sent = [structs.replace(exchange, status=None) for exchange in pair]
+    return executor.submit(fingerprint_exchanges, sent, structs.replace(setup.read, is_strict=False))
+
+
+def _audit_pair(shard: Shard, setup: Setup) -> tuple[Audit, Turn, Turn]:
+    for skipped in shard.tally.skipped:
         raise AuditError(f"{skipped.source}: {skipped.reason}")
-    for request in builder.shard.requests[0]:
+    for request in shard.requests[0]:
         request.identity = b""
-    audit = Audit([], setup, [builder.shard])
+    audit = Audit([], setup, [shard])
     first, second = audit.in_time_order = audit.turns
     second.time = max(first.time, second.time)
     audit.link()
@@ -142,22 +148,29 @@ def _shared_tokens(first: Turn, second: Turn) -> int:
     )
 
 
-def _stabilized(before: Exchange, after: Exchange, turn: Turn, setup: Setup) -> tuple[bool, int] | None:
+def _stabilized(
+    pair: tuple[Exchange, Exchange], turn: Turn, setup: Setup, executor: Executor
+) -> tuple[bool, int] | None:
     def rewritten(exchange: Exchange) -> Exchange:
         result = stabilize(exchange.body or {}, turn.provider, url=exchange.url, providers=setup.providers)
         return structs.replace(exchange, body=result.body, url="", model=result.model, reply=Reply())
 
     try:
-        _, first, second = _audit_pair(
-            rewritten(before), rewritten(after), structs.replace(setup, provider=turn.provider)
-        )
+        shard = _fingerprint((rewritten(pair[0]), rewritten(pair[1])), setup, executor).result()
+        _, first, second = _audit_pair(shard, structs.replace(setup, provider=turn.provider))
     except (AuditError, BadRecordError):
         return None
     return not second.changes, _shared_tokens(first, second)
 
 
 def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
-    audit, first, second = _audit_pair(before, after, setup)
+    with workers(structs.replace(setup.execution, scheduler=""), 1) as executor:
+        shard = _fingerprint((before, after), setup, executor)
+        setup.execution.meanwhile()
+        if dig(before.body, "tools") != dig(after.body, "tools"):
+            import_module("deepdiff")
+        audit, first, second = _audit_pair(shard.result(), setup)
+        cure = _stabilized((before, after), second, setup, executor) if second.changes else None
     ledger = Ledger(audit)
     assert first.outcome and second.outcome and second.verdict
     old, new, verdict = first.outcome.prompt, second.outcome.prompt, second.verdict
@@ -175,7 +188,6 @@ def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
     change = _breaking_change(second)
     reason = change.code if change else verdict.reason if verdict.reason in _MECHANICS else None
     is_judged = reason == verdict.reason
-    cure = _stabilized(before, after, second, setup) if change else None
     is_only_attribution = all(
         each.segment == ATTRIBUTION or (each.is_in_talk and second.has_other_prompt)
         for each in second.changes

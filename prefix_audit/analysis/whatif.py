@@ -122,7 +122,7 @@ def _candidates(audit: Audit) -> dict[str, _Fix]:
             any(profile.cache == "breakpoints" for profile in profiles),
             _Fix(
                 "Place better cache markers",
-                "Mark the system prompt, the project context and the last block; after a wide turn, the one before too.",
+                "Mark the system prompt, the project context and the last block.",
                 Fixes(places_breakpoints=True),
                 ("no_breakpoint", "lookback_exceeded"),
             ),

@@ -81,7 +81,8 @@ class Providers:
         self._profiles: dict[tuple[str, str], Profile] = {}
         self.names = list(self._tables | dict(self._overrides))
         for name in self.names:
-            for row in ({}, *self._table(name)["models"]):
+            self._check(name, {})
+            for row in self._table(name)["models"]:
                 self._check(name, row)
 
     def _check(self, name: str, row: Any) -> None:

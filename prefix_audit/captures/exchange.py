@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from prefix_audit.dialects.usage import Usage
+from prefix_audit.errors import AuditError
 from prefix_audit.jsonio import Json
 
 # 2300-01-01: a larger number is in milliseconds or finer.
@@ -24,6 +25,14 @@ class Source(Struct, frozen=True):
 class Skipped(Struct, frozen=True):
     source: Source
     reason: str
+
+
+class UnreadableError(AuditError):
+    """A record that ends the run."""
+
+    def __init__(self, source: Source, reason: str, help: str | None = None) -> None:
+        super().__init__(f"{source}: {reason}", help)
+        self.source, self.reason, self.args = source, reason, (source, reason, help)
 
 
 class Reply(Struct):

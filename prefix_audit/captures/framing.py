@@ -66,6 +66,14 @@ def _lines(stream: IO[bytes], head: bytes) -> Iterator[bytes]:
         yield line[3:] if line.startswith(codecs.BOM_UTF8) else line
 
 
+def span_lines(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
+    file.seek(start)
+    for line in _lines(file, b""):
+        yield line
+        if file.tell() >= end:
+            return
+
+
 def _har_entries(stream: IO[bytes], head: bytes) -> Iterator[bytes]:
     while not (entries := _HAR_ENTRIES.search(head)):
         _check_size(len(head))

@@ -25,6 +25,8 @@ class Input(Struct, frozen=True):
     is_raw_bodies: bool = False
     # What came through a pipe, kept when the command has to read it twice.
     content: bytes | None = None
+    # Where this part of a large file starts and ends.
+    span: tuple[int, int] | None = None
 
     @property
     def is_pipe(self) -> bool:

@@ -12,7 +12,7 @@ from xopen import xopen
 
 from prefix_audit.captures import framing
 from prefix_audit.captures.decode import Decoder
-from prefix_audit.captures.exchange import Exchange, Skipped, Source
+from prefix_audit.captures.exchange import Exchange, Skipped, Source, UnreadableError
 from prefix_audit.captures.formats import READERS, raw_bodies, wrappers
 from prefix_audit.captures.formats.base import Context, Fields
 from prefix_audit.captures.formats.transcript import Transcript
@@ -52,6 +52,7 @@ class CaptureReader:
     def __init__(self, namer: Namer, fields: Fields) -> None:
         self._namer, self._fields = namer, fields
         self._decoder = Decoder()
+        self.lines_read = 0
 
     def read(self, source: Input, only_lines: Set[int] | None = None) -> Iterator[Item]:
         """`only_lines` is a hint: other lines are left unparsed where the format allows."""
@@ -59,7 +60,7 @@ class CaptureReader:
             yield from self._read_raw_bodies(Path(source.path))
             return
         items = self._read_file(source, only_lines)
-        if source.was_typed:
+        if source.was_typed or source.span:
             yield from items
             return
         # A folder also holds settings, notes and tool output. Only a broken capture is worth a warning.
@@ -81,12 +82,16 @@ class CaptureReader:
         with ExitStack() as stack:
             raw = stack.enter_context(open_raw(source))
             try:
-                for record in framing.records(stack.enter_context(xopen(raw, "rb", threads=0))):
+                stream = raw if source.span else stack.enter_context(xopen(raw, "rb", threads=0))
+                for record in (
+                    framing.span_lines(raw, *source.span) if source.span else framing.records(stream)
+                ):
                     yield Source(source.label, number), record
                     number += 1
+                self.lines_read = number - 1
                 return
             except framing.LimitError as error:
-                raise AuditError(f"{source.label}:{number}: {error}") from None
+                raise UnreadableError(Source(source.label, number), str(error)) from None
             except BadRecordError as error:
                 reason = str(error)
             except EOFError:
@@ -126,9 +131,10 @@ class CaptureReader:
                 record,
             )
             if useless_records > MAX_USELESS_RECORDS or useless_bytes > MAX_USELESS_BYTES:
-                raise AuditError(
-                    f"{place}: past the limit of {MAX_USELESS_RECORDS:,} lines or "
-                    f"{MAX_USELESS_BYTES // 2**20} MiB in a row that are blank, repeated or not JSON objects"
+                raise UnreadableError(
+                    place,
+                    f"past the limit of {MAX_USELESS_RECORDS:,} lines or "
+                    f"{MAX_USELESS_BYTES // 2**20} MiB in a row that are blank, repeated or not JSON objects",
                 )
 
     def _read_file(self, source: Input, only_lines: Set[int] | None) -> Iterator[Item]:

@@ -86,7 +86,7 @@ def _from_stream(text: str) -> Reply:
     reply = _from_events(list(_usage_events(text)))
     if not reply.id and (found := _ID.search(text, 0, 1000)):
         reply.id = found[1]
-    reply.call_ids = tuple(_CALL_ID.findall(text)[:1])
+    reply.call_ids = (call[1],) if (call := _CALL_ID.search(text)) else ()
     _note_server_tools(reply, "_tool_use" in text and bool(_SERVER_CALL.search(text)))
     return reply
 

@@ -19,7 +19,7 @@ from prefix_audit.jsonio import SharedList
 
 _ARRAY = re.compile(rb'"(?:messages|input|tools)"[ \t\r\n]*:[ \t\r\n]*(\[)[ \t\r\n]*(?=\{)')
 _AFTER_ITEM = re.compile(r"[ \t\r\n]*(?:,[ \t\r\n]*|(\]))")
-_FIRST_ITEM_WINDOW = 16_384
+_OPENING_BYTES, _MOST_OPENINGS, _FIRST_ITEM_WINDOW = 256, 10_000, 16_384
 _ARRAYS_PER_FIRST_ITEM = 4
 _KEPT_BYTES = 56 * 2**20
 
@@ -43,6 +43,7 @@ class Splicer:
     def __init__(self) -> None:
         self._stand_in = secrets.token_hex(16)
         self._seen: OrderedDict[int, list[_Seen]] = OrderedDict()
+        self._first_item_sizes: dict[bytes, int] = {}
         self._kept_bytes = 0
 
     def loads(self, record: bytes) -> Any:
@@ -62,7 +63,7 @@ class Splicer:
         return value
 
     def _array(self, record: bytes, start: int) -> tuple[SharedList, int]:
-        key = xxh3_64_intdigest(_first_item(record, start))
+        key = self._key(record, start)
         similar = self._seen.get(key, [])
         count, earlier = 0, None
         for candidate in reversed(similar):
@@ -79,6 +80,17 @@ class Splicer:
         self._remember(key, _Seen(record[start : start + ends[-1]], ends, items), replaced)
         return items, end
 
+    def _key(self, record: bytes, start: int) -> int:
+        """The hash of the array's first item. Arrays that open alike mostly have first items of one size."""
+        opening, view = record[start : start + _OPENING_BYTES], memoryview(record)[start:]
+        key = xxh3_64_intdigest(view[: self._first_item_sizes.get(opening, 0)])
+        if key in self._seen:
+            return key
+        if len(self._first_item_sizes) > _MOST_OPENINGS:
+            self._first_item_sizes.clear()
+        size = self._first_item_sizes[opening] = _first_item_size(view)
+        return xxh3_64_intdigest(view[:size])
+
     def _remember(self, key: int, seen: _Seen, replaced: _Seen | None) -> None:
         similar = self._seen.setdefault(key, [])
         self._seen.move_to_end(key)
@@ -94,12 +106,11 @@ def _weight(seen: _Seen) -> int:
     return len(seen.raw) + 500 * len(seen.ends)
 
 
-def _first_item(record: bytes, start: int) -> bytes:
+def _first_item_size(array: memoryview) -> int:
     try:
-        size = scan_value(record[start : start + _FIRST_ITEM_WINDOW].decode("latin-1"))[1]
+        return scan_value(str(array[:_FIRST_ITEM_WINDOW], "latin-1"))[1]
     except ValueError:
-        size = scan_value(str(memoryview(record)[start:], "latin-1"))[1]
-    return record[start : start + size]
+        return scan_value(str(array, "latin-1"))[1]
 
 
 def _parse_items(record: bytes, start: int, items: list[Any], ends: list[int]) -> int:

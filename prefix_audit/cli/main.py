@@ -1,6 +1,9 @@
 """The `prefix-audit` program."""
 
 import gc
+import os
+import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -46,4 +49,11 @@ def _root(
 def main() -> None:
     # Nearly everything lives until exit, so the collector would only walk it again and again.
     gc.disable()
-    app(prog_name="prefix-audit")
+    try:
+        app(prog_name="prefix-audit")
+    except SystemExit as exit:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
+        # Every file is closed by now, and freeing the objects one by one takes a tenth of a second.
+        os._exit(exit.code if isinstance(exit.code, int) else bool(exit.code))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from prefix_audit.captures.inputs import Input
+from prefix_audit.captures.spans import split
 
 _LONG_BYTES, _MANY_FILES = 64 * 2**20, 200
 
@@ -25,8 +26,10 @@ class ReadingProgress(ExitStack):
 
         columns = *Progress.get_default_columns()[:3], TimeElapsedColumn()
         bar = self.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
-        # One file is one step, so its bar pulses.
-        task = bar.add_task("Reading", total=total if len(self._inputs) > 1 else None)
+        # An input that is read in one step gets a bar that pulses.
+        task = bar.add_task(
+            "Reading", total=total if len(self._inputs) > 1 or len(split(self._inputs[0])) > 1 else None
+        )
         self._advance = lambda size: bar.advance(task, size)
 
     def advance(self, size: int) -> None:

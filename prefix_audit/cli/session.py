@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import structs
 
 from prefix_audit.analysis.audit import Setup, run_audit
-from prefix_audit.analysis.load import Execution
+from prefix_audit.analysis.workers import Execution
 from prefix_audit.cache.prices import Prices, load_price_data
 from prefix_audit.cache.profiles import Providers
 from prefix_audit.captures.exchange import parse_time
@@ -69,6 +69,12 @@ def write_stdout(chunks: Iterable[bytes]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _import_slow_modules() -> None:
+    """Called while the workers read, so that it costs no time."""
+    import_module("prefix_audit.reports")
+    load_price_data()
+
+
 def _time(text: str, flag: str) -> float | None:
     if text and (seconds := parse_time(text)) is None:
         raise AuditError(
@@ -112,9 +118,9 @@ class Session:
                 dict.fromkeys(word for each in self.providers.all for word in each.reserved_keywords)
             ),
         )
-        self.setup = Setup(
-            read, self.providers, Prices(self.config.prices), provider and self.providers.get(provider).name
-        )
+        provider = provider and self.providers.get(provider).name
+        execution = Execution(options.jobs, options.scheduler, _import_slow_modules)
+        self.setup = Setup(read, self.providers, Prices(self.config.prices), provider, execution)
         self._inputs: list[Input] = []
 
     def _tokenizer(self) -> TokenizerChoice:
@@ -163,11 +169,11 @@ class Session:
 
             def meanwhile() -> None:
                 progress.start()
-                # The slow imports overlap with the workers' reading.
-                import_module("prefix_audit.reports")
-                load_price_data()
+                _import_slow_modules()
 
-            execution = Execution(options.jobs, options.scheduler, meanwhile, progress.advance)
+            execution = structs.replace(
+                self.setup.execution, meanwhile=meanwhile, on_progress=progress.advance
+            )
             audit = run_audit(inputs, structs.replace(self.setup, execution=execution))
         from prefix_audit.analysis.profile import Filters, Profiled
 

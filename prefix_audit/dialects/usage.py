@@ -56,7 +56,9 @@ def _count(value: Any) -> int | None:
 
 def _first(usage: Json, fields: tuple[str, ...]) -> tuple[int | None, str | None]:
     for field in fields:
-        value = dig(usage, *field.split(".")) if "." in field else usage.get(field)
+        outer, _, inner = field.partition(".")
+        if (value := usage.get(outer)) and inner:
+            value = dig(value, inner)
         if value is not None and (count := _count(value)) is not None:
             return count, field
     return None, None

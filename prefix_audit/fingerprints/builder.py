@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import orjson
 from msgspec import Struct
@@ -16,9 +15,9 @@ from prefix_audit.dialects.base import Dialect
 from prefix_audit.fingerprints.context import describe
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.pieces import PieceMaker
-from prefix_audit.fingerprints.settings import fingerprint_settings
+from prefix_audit.fingerprints.settings import SettingsReader
 from prefix_audit.fingerprints.triage import Triage
-from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Settings, Shard
+from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Shard
 from prefix_audit.jsonio import Json, SharedList, digest
 from prefix_audit.prefix.ir import Block, can_carry_marker, marker_ttl
 from prefix_audit.tokens.counter import Counter, counter_for
@@ -66,7 +65,8 @@ class ShardBuilder:
         self._makers: dict[Counter, PieceMaker] = {}
         self._tools: dict[tuple[object, bytes], _Tools] = {}
         self._links: dict[tuple[int, Piece, int], int] = {}
-        self._interned: dict[tuple[Piece, ...] | Settings, Any] = {}
+        self._systems: dict[tuple[Piece, ...], tuple[Piece, ...]] = {}
+        self._settings = SettingsReader()
 
     def begin_input(self) -> None:
         self.shard.requests.append([])
@@ -106,9 +106,8 @@ class ShardBuilder:
             system += maker.system(block)
             result.head_markers += _marker(block, system[-1], block.place)
         history = self._fingerprint_history(body, dialect, leading, maker, tools, result.usage is not None)
-        settings = fingerprint_settings(request, body, exchange.headers, counter)
-        result.system = self._interned.setdefault(system, system)
-        result.settings = self._interned.setdefault(settings, settings)
+        result.system = self._systems.setdefault(system, system)
+        result.settings = self._settings.of(request, body, exchange.headers, counter)
         result.history, result.history_markers = history.link, history.markers
         content = digest(history.chain, tools.chain, *(piece.wire for piece in system))
         result.identity = _identity(exchange, result, content)
@@ -171,4 +170,13 @@ def fingerprint_inputs(inputs: Sequence[Input], options: ReadOptions) -> Shard:
         builder.begin_input()
         for item in reader.read(source):
             builder.add(item)
+    builder.shard.lines = reader.lines_read
+    return builder.shard
+
+
+def fingerprint_exchanges(exchanges: Sequence[Exchange], options: ReadOptions) -> Shard:
+    builder = ShardBuilder(options)
+    builder.begin_input()
+    for exchange in exchanges:
+        builder.add(exchange)
     return builder.shard

@@ -50,8 +50,23 @@ def _envelope(data: Json) -> Json:
 
 def _json_digests(shown: Json, wire_json: bytes) -> dict[str, Any]:
     ordered = sorted_json(shown)
-    unspaced = ordered.replace(rb"\n", b"").replace(rb"\t", b"").replace(rb"\r", b"").replace(b" ", b"")
+    unspaced = ordered.replace(b" ", b"")
+    for escape in (rb"\n", rb"\t", rb"\r"):
+        unspaced = unspaced.replace(escape, b"")
     return {"content": digest(wire_json), "any_key_order": digest(ordered), "any_spacing": digest(unspaced)}
+
+
+def _result_digests(shown: Json, wire_json: bytes) -> dict[str, Any]:
+    """A quicker way for results that are plain text, which is most of any history."""
+    parts = shown["content"]
+    if len(parts) != 1 or not isinstance(text := parts[0].get("text"), str):
+        return _json_digests(shown, wire_json)
+    content, rest = digest(wire_json), orjson.dumps(without(shown, "content"))
+    return {
+        "content": content,
+        "any_key_order": content,
+        "any_spacing": digest(rest, text.encode().translate(None, b" \t\r\n")),
+    }
 
 
 def _collapsed(text: str) -> bytes:
@@ -154,6 +169,7 @@ class PieceMaker:
             frame += self.counter.parallel_calls_frame
         opening = digest(b"opens", sorted_json(_envelope(message.extra)) if message.extra else b"")
         is_silent = not message.blocks or "clear_at" in message.extra
+        context = b"%s %d" % (role.encode(), frame)
 
         def pieces(block: Block, opening: bytes) -> Pieces:
             shown = _envelope(block.native or block.data)
@@ -168,7 +184,7 @@ class PieceMaker:
                 made[0].opens_message, made[0].wire = bool(opening), opening
                 return made
 
-            return self._once(digest(wire_json, role.encode(), opening, b"%d" % frame), block.place, make)
+            return self._once(digest(wire_json, context, opening), block.place, make)
 
         blocks = message.blocks or [Block({"type": "text", "text": ""})]
         return [pieces(block, b"" if index else opening) for index, block in enumerate(blocks)]
@@ -181,12 +197,12 @@ class PieceMaker:
             if role != "assistant":
                 cut = sections.cut_message(block.text, is_system=role in SYSTEM_ROLES)
             return [self._section(section, role, count) for section in cut]
-        if block.native and block.type == "tool_use":
-            # Its arguments are a string, whose keys can be sorted only once it is parsed.
+        if block.native and block.type in ("tool_use", "tool_result"):
+            # A call's arguments are a string there, whose keys can be sorted only once it is parsed.
             shown = _envelope(block.data)
-        digests = _json_digests(shown, wire_json)
-        parts = result_parts(block.data) if block.type == "tool_result" else [block.data]
-        is_call = block.type == "tool_use"
+        is_call, is_result = block.type == "tool_use", block.type == "tool_result"
+        digests = (_result_digests if is_result else _json_digests)(shown, wire_json)
+        parts = shown["content"] if is_result else [block.data]
         return [
             Piece(
                 kind=kinds.REMINDERS if role in SYSTEM_ROLES else kinds.HISTORY,

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import orjson
+
 from prefix_audit.fingerprints.types import Settings
 from prefix_audit.jsonio import Json, as_object, as_text, dig, digest, sorted_json, without
 from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import Request, marker_ttl
 from prefix_audit.tokens.counter import Counter, tool_preamble
 
+_PER_REQUEST_FIELDS = ("metadata", "user", "diagnostics", "thread", "previous_response_id", "safeguards")
 _RETENTION_SECONDS = {"in_memory": 300, "in-memory": 300, "24h": 1800, "30m": 1800, "12h": 43_200}
 
 
@@ -21,7 +24,21 @@ def _betas(request: Request, headers: Json) -> list[str]:
     return sorted(filter(None, (str(name).strip() for name in names)))
 
 
-def fingerprint_settings(request: Request, body: Json, headers: Json, counter: Counter) -> Settings:
+class SettingsReader:
+    """A client sends the same few parameters again and again."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, Settings] = {}
+
+    def of(self, request: Request, body: Json, headers: Json, counter: Counter) -> Settings:
+        parameters = without(request.extra, *_PER_REQUEST_FIELDS), request.settings, request.marker
+        key = request.model, tuple(body), digest(orjson.dumps((parameters, headers.get("anthropic-beta"))))
+        if key not in self._known:
+            self._known[key] = _fingerprint(request, body, headers, counter)
+        return self._known[key]
+
+
+def _fingerprint(request: Request, body: Json, headers: Json, counter: Counter) -> Settings:
     settings, extra = request.settings, request.extra
     # `display` only shapes the response.
     thinking = without(as_object(settings.get("thinking")), "display", "block_binding")

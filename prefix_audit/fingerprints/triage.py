@@ -2,10 +2,9 @@
 
 import re
 
-from prefix_audit.captures.exchange import Exchange, Skipped
+from prefix_audit.captures.exchange import Exchange, Skipped, UnreadableError
 from prefix_audit.captures.read import Ignored, Item
 from prefix_audit.dialects import is_inference_url
-from prefix_audit.errors import AuditError
 from prefix_audit.fingerprints.types import Tally
 
 _COUNT_URL = re.compile(r"count[_-]tokens|countTokens|/input_tokens|/tokenize")
@@ -27,8 +26,8 @@ class Triage:
 
     def skip(self, skipped: Skipped) -> None:
         if self._is_strict:
-            raise AuditError(
-                f"{skipped.source}: {skipped.reason}", "without --strict, such a record is skipped"
+            raise UnreadableError(
+                skipped.source, skipped.reason, "without --strict, such a record is skipped"
             )
         self.tally.skip(skipped)
 

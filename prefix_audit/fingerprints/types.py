@@ -185,3 +185,6 @@ class Shard(Struct):
     # The histories as a tree: (parent link, piece, index of its message).
     links: list[tuple[int, Piece, int]] = []
     tally: Tally = field(default_factory=Tally)
+    # For a span of a file: how many lines it has, and whether the shard before it holds the span before it.
+    lines: int = 0
+    continues_file: bool = False

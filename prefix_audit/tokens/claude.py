@@ -1,15 +1,19 @@
 """Count with Claude's vocabulary, once per distinct word.
 
-No token crosses the edge of a word, so a text's count is the sum over its words and the gaps between.
+No token crosses the edge of a word, a number or a line break, and what is next to one sees only its
+kind. So a text's count is a sum over its words and gaps, each counted beside stand-ins for its neighbours.
 """
 
 import re
 from collections.abc import Callable
 
 _LETTER = r"A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u024f\u0410-\u044f"
-# Next to anything else, such as an accent or a control character, the word may go on.
-_PLAIN_NEIGHBOUR = r"\t\n -&(-@\[-`{-~"
-_WORD = re.compile(rf"(?<![^{_PLAIN_NEIGHBOUR}])([{_LETTER}]+)(?![^{_PLAIN_NEIGHBOUR}'])")
+# Next to anything else, such as an accent or a control character, a word or a number may go on.
+_ODD = r"[^\t\n -@\[-`{-~]"
+# The "t" of "don't" belongs with its apostrophe.
+_NOT_A_SUFFIX = r"(?<!'[stmdrvlSTMDRVL](?=[elEL]?(?![A-Za-z])))"
+_WORD = re.compile(rf"([{_LETTER}](?<!{_ODD}.){_NOT_A_SUFFIX}[{_LETTER}]*+)(?!{_ODD})")
+_NUMBER_OR_BREAK = re.compile(r"((?<![^\t\n -/:-~])[0-9]++(?![^\t\n -~])|(?<![^!-~])\n[\n ]*+(?![^!-~]))")
 _MOST_CACHED = 400_000
 
 
@@ -29,11 +33,22 @@ class ClaudeVocabulary:
         from ctok import token_count
 
         frame = token_count("a", version) - 1
-        # A gap is counted between two one-token words, since its tokens depend on having neighbours.
         self._words = _Counts(lambda word: token_count(word, version) - frame)
-        self._gaps = _Counts(lambda gap: token_count(f"a{gap}a", version) - frame - 2)
         self._starts = _Counts(lambda gap: token_count(f"{gap}a", version) - frame - 1)
         self._ends = _Counts(lambda gap: token_count(f"a{gap}", version) - frame - 1)
+        self._between_words = _Counts(lambda gap: token_count(f"a{gap}a", version) - frame - 2)
+        self._gaps = _Counts(self._count_gap)
+
+    def _count_gap(self, gap: str) -> int:
+        """Gaps are too varied to cache whole, so they are cut again at numbers and line breaks."""
+        parts, count = _NUMBER_OR_BREAK.split(gap), self._between_words
+        tokens, before = 0, ""
+        for text, unit in zip(parts[::2], parts[1::2], strict=False):
+            stand_in = "0" if unit[0] != "\n" else "\n " if unit[-1] == " " else "\n"
+            # The stand-in is counted with the text on each side of it, and both copies are taken off.
+            tokens += count[before + text + stand_in] + count[unit] - 2 * count[stand_in]
+            before = stand_in
+        return tokens + count[before + parts[-1]]
 
     def count(self, text: str) -> int:
         parts = _WORD.split(text)

@@ -26,7 +26,9 @@ def describe(simulation: Simulation, options: ReportOptions) -> Document:
     summary, totals = simulation.summary, simulation.summary.totals
     trust = "The capture records no reads of follow-ups, so the model could not be checked against it."
     if totals.recorded_reads:
-        trust = f"The model reproduces {totals.reproduced_reads:,} of {totals.recorded_reads:,} recorded reads exactly."
+        trust = (
+            f"The model reproduces {totals.reproduced_reads:,} of {totals.recorded_reads:,} recorded reads."
+        )
     first_token = "Time to first token was not recorded."
     if times := phrases.first_token(summary):
         first_token = f"Recorded time to first token (median): {times}."
