@@ -4,9 +4,9 @@ Content decides, since subagents share their parent's session id and forks get a
 times only choose between equal candidates and bridge what content cannot.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from prefix_audit.analysis import story
@@ -49,7 +49,7 @@ class Threader:
         self._tree, self._namer = tree, namer
         self._stories = Fold(story.Story(), story.extend)
         self._describe_head = cache(_describe_head)
-        self._index: defaultdict[object, deque[Turn]] = defaultdict(partial(deque, maxlen=_CANDIDATES))
+        self._index: dict[object, tuple[Turn, ...]] = {}
         self._continued: set[Turn] = set()
         self._starts_seen: Counter[bytes] = Counter()
 
@@ -60,11 +60,12 @@ class Threader:
         is_side_job = role == "side call" or (role == "agent" and bool(request.client_version))
         return role, request.is_subagent, request.model if is_side_job else "", opening
 
-    def _find(self, turn: Turn, *key: object) -> Iterable[Turn]:
+    def _find(self, turn: Turn, *key: object) -> tuple[Turn, ...]:
         return self._index.get((turn.request.scope, *key), ())
 
     def _file(self, turn: Turn, *key: object) -> None:
-        self._index[turn.request.scope, *key].append(turn)
+        key = (turn.request.scope, *key)
+        self._index[key] = (*self._index.get(key, ())[1 - _CANDIDATES :], turn)
 
     def add(self, turn: Turn) -> None:
         request = turn.request
@@ -174,7 +175,7 @@ class Threader:
             )
 
         keys = [("start", kind), ("start", kind, tools, system), ("start", kind[:-1], told.whole)]
-        alike = [each for key in keys[1:] for each in list(self._find(turn, *key))[-1:]]
+        alike = [each for key in keys[1:] for each in self._find(turn, *key)[-1:]]
         turn.compared = max(reversed([*alike, *self._find(turn, *keys[0])]), key=closeness, default=None)
         if turn.compared:
             turn.has_other_prompt = self._stories[turn.compared.history.tail].whole != told.whole

@@ -11,7 +11,7 @@ from prefix_audit.captures.framing import CUT_OFF, TOO_DEEP
 from prefix_audit.captures.splice import Splicer
 from prefix_audit.errors import BadRecordError
 
-_SMALLEST_SPLICED_BYTES = 8192
+_SMALLEST_SPLICED_BYTES = 2048
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _PROMPT_KEYS = ("messages", "input", "system", "instructions", "tools")
 _BODY_KEYS = ("body", "request_body", "request", "postData")

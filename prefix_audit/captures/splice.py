@@ -103,7 +103,7 @@ class Splicer:
 
 
 def _weight(seen: _Seen) -> int:
-    return len(seen.raw) + 500 * len(seen.ends)
+    return len(seen.raw) + 2000 * len(seen.ends)
 
 
 def _first_item_size(array: memoryview) -> int:

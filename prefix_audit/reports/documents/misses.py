@@ -72,11 +72,11 @@ def _fix_line(fix: Scenario, summary: Summary) -> Line:
     return Line(text if is_explained else f"{text} {fix.how}")
 
 
-def misses_and_fixes(summary: Summary, options: ReportOptions) -> Document:
+def misses_and_findings(summary: Summary, options: ReportOptions) -> Document:
     parts = [*_ranked(summary, "avoidable", options), *_ranked(summary, "conditional", options)]
     if expected := [_expected_row(each) for each in summary.misses if each.kind == "expected"]:
         parts += [
-            Heading("Expected misses (`prefix-audit explain CODE` has advice)"),
+            Heading("Expected misses"),
             Table(["", ">", ">", ">"], expected),
         ]
     listed = {each.code for each in summary.misses}
@@ -87,6 +87,13 @@ def misses_and_fixes(summary: Summary, options: ReportOptions) -> Document:
     ]
     if findings := summary.findings if options.lists_everything else notable:
         parts += [Heading("Findings"), *map(_finding_item, findings)]
-    if fixes := summary.fixes if options.lists_everything else summary.fixes[:1]:
-        parts += [Heading("Fix this first (from a replay)"), *(_fix_line(fix, summary) for fix in fixes)]
     return parts
+
+
+def best_fixes(summary: Summary, options: ReportOptions) -> Document:
+    fixes = summary.fixes if options.lists_everything else summary.fixes[:1]
+    return (
+        [Heading("Fix this first (from a replay)"), *(_fix_line(fix, summary) for fix in fixes)]
+        if fixes
+        else []
+    )

@@ -5,7 +5,7 @@ from prefix_audit.analysis.profile import Profiled
 from prefix_audit.analysis.score import WEIGHTS
 from prefix_audit.analysis.summary import Part, Summary
 from prefix_audit.reports.documents import phrases
-from prefix_audit.reports.documents.misses import misses_and_fixes
+from prefix_audit.reports.documents.misses import best_fixes, misses_and_findings
 from prefix_audit.reports.documents.model import Document, Heading, Line, Table
 from prefix_audit.reports.documents.phrases import UNKNOWN, dollars, percent, tokens
 from prefix_audit.reports.options import ReportOptions
@@ -115,7 +115,11 @@ def describe(profiled: Profiled, options: ReportOptions) -> Document:
     parts = [*phrases.what_was_read(summary), *headline(summary)]
     if not summary.groups:
         parts += token_buckets(summary)
-    parts += [*misses_and_fixes(summary, options), *groups(summary, profiled.by, options)]
+    parts += [
+        *misses_and_findings(summary, options),
+        *best_fixes(summary, options),
+        *groups(summary, profiled.by, options),
+    ]
     if options.lists_turns:
         has_one_file = len({turn.request.source.file for turn in profiled.audit.turns}) == 1
         rows = [_turn_row(entry, has_one_file) for entry in profiled.ledger.entries]

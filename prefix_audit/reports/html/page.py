@@ -14,7 +14,7 @@ from prefix_audit.codes import CAUSES
 from prefix_audit.jsonio import Json
 from prefix_audit.prefix.segments import BUCKETS, KINDS, bucket_of
 from prefix_audit.reports.documents import phrases, profile
-from prefix_audit.reports.documents.misses import misses_and_fixes
+from prefix_audit.reports.documents.misses import best_fixes, misses_and_findings
 from prefix_audit.reports.options import ReportOptions
 
 _HERE = Path(__file__).parent
@@ -122,7 +122,8 @@ def render(profiled: Profiled) -> list[bytes]:
     page = environment.get_template("report.html").render(
         opening=[*phrases.what_was_read(summary), *profile.headline(summary)],
         findings=[
-            *misses_and_fixes(summary, options),
+            *best_fixes(summary, options),
+            *misses_and_findings(summary, options),
             *profile.groups(summary, profiled.by, options),
         ],
         closing=[*profile.token_buckets(summary), *phrases.notes(summary)],

@@ -1,0 +1,1 @@
+"""The test suite, and the commands that measure accuracy and speed."""
