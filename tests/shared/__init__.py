@@ -1,0 +1,1 @@
+"""Tests against real captures with ground truth, which are not part of the project."""

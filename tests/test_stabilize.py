@@ -1,0 +1,176 @@
+"""The prefix compiler, and the dialects that it renders."""
+
+import copy
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fixtures.traffic import Conversation, server_tools, text
+from fixtures.traffic import tool as make_tool
+from prefix_audit.cache.profiles import Providers
+from prefix_audit.dialects.usage import parse_usage
+from prefix_audit.stabilizer import stabilize
+from tests.support import staged
+
+TARGETS = [(profile.name, dialect) for profile in Providers().all for dialect in profile.dialects]
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "aW1hZ2U="}}
+STEPS = {
+    "call": lambda talk, word: talk.call(count=2).messages[-1]["content"][0].update(content=word),
+    "ask": lambda talk, word: talk.ask(word),
+    "image": lambda talk, word: talk.call().messages[-1]["content"][0].update(content=[text(word), IMAGE]),
+    "notice": lambda talk, word: talk.call().messages.append({"role": "system", "content": [text(word)]}),
+}
+SYSTEM_LINES = ["Started 2027-01-04T09:00:00Z", "Use /tmp/run-81f3.", "Trailing  ", "", "  indented\r"]
+
+
+@st.composite
+def conversations(draw):
+    """Each request of a conversation that only grows, and words that it holds."""
+    talk = Conversation(
+        model=draw(st.sampled_from(["claude-opus-5-5", "claude-sonnet-4-5", "gpt-5.6", "qwen3"]))
+    )
+    lines = draw(st.lists(st.sampled_from(SYSTEM_LINES), max_size=3))
+    talk.system[2]["text"] += "".join(f"\n{line}" for line in lines)
+    bodies, words = [talk.body()], [line.strip() for line in lines]
+    for number, step in enumerate(draw(st.lists(st.sampled_from(list(STEPS)), max_size=4))):
+        words += [f"word-{number}", *(["aW1hZ2U="] if step == "image" else [])]
+        STEPS[step](talk, f"word-{number}")
+        bodies.append(talk.body())
+    return bodies, words
+
+
+@given(conversations(), st.sampled_from(TARGETS), st.sampled_from(["strip", "normalize"]))
+def test_stabilizing_twice_changes_nothing(conversation, target, policy):
+    (*_, body), (provider, dialect) = conversation[0], target
+    original = copy.deepcopy(body)
+    once = stabilize(body, provider, dialect=dialect, attribution=policy)
+    twice = stabilize(once.body, provider, dialect=dialect, attribution=policy)
+    assert json.dumps(twice.body) == json.dumps(once.body)
+    assert body == original
+
+
+@given(conversations(), st.sampled_from(TARGETS))
+def test_no_text_call_result_or_image_is_lost(conversation, target):
+    (*_, body), words = conversation
+    rendered = json.dumps(stabilize(body, target[0], dialect=target[1]).body)
+    blocks = [block for message in body["messages"] for block in message["content"]]
+    texts = [block["text"] for block in (*body["system"][1:], *blocks) if "text" in block]
+    for line in (*words, *(line.strip() for each in texts for line in each.split("\n"))):
+        assert json.dumps(line)[1:-1] in rendered
+    assert all(rendered.count(block["id"]) == 2 for block in blocks if block["type"] == "tool_use")
+
+
+@given(conversations(), st.sampled_from(TARGETS))
+def test_a_conversation_that_only_grows_still_only_grows(tool, conversation, target):
+    stable = [stabilize(body, target[0], dialect=target[1]).body for body in conversation[0]]
+    for record in tool.records(stable, "--provider", target[0], "--tokenizer", "estimate")[1:]:
+        assert (record["previous"]["line"], record["cache"]["first_change"]) == (
+            record["source"]["line"] - 1,
+            None,
+        )
+        assert not [each for each in record["findings"] if each["severity"] == "error"]
+
+
+@given(st.randoms(use_true_random=False))
+def test_shuffling_moves_neither_the_hashes_nor_the_output(tool, random):
+    def shuffled(value):
+        if not isinstance(value, dict):
+            return value
+        return {key: shuffled(value[key]) for key in random.sample(list(value), len(value))}
+
+    talk = Conversation()
+    talk.tools += [*server_tools("forecast"), make_tool("Read", 2), make_tool("Read", 3)]
+    first = talk.body()
+    talk.tools = [shuffled(each) for each in random.sample(talk.tools, len(talk.tools))]
+    before, after = tool.records([first, talk.body()], "--tokenizer", "estimate")
+    assert before["key"] == after["key"]
+    assert json.dumps(stabilize(first, "vllm").body) == json.dumps(stabilize(talk.body(), "vllm").body)
+
+
+def test_attribution_policies(tool):
+    def run(*arguments):
+        [body] = tool.stabilized([Conversation().request()], "--audit", "audit.jsonl", "--to", *arguments)
+        return body["system"][0]["text"], json.loads((tool.folder / "audit.jsonl").read_text())["attribution"]
+
+    first, [stripped] = run("anthropic-compatible")
+    assert first.startswith("You are Claude Code")
+    assert set(stripped) == {"hmac", "cc_version"}
+    assert run("anthropic-compatible", "--attribution", "normalize")[0] == "claude_code_attribution_present"
+    assert (
+        run("anthropic-compatible", "--attribution", "preserve_as_metadata")[1][0]["cc_entrypoint"] == "cli"
+    )
+    assert run("anthropic") == (Conversation().system[0]["text"], [])
+
+
+def test_dynamic_lines_move_behind_the_project_context():
+    talk = Conversation()
+    talk.system[2]["text"] += "\nStarted 2027-01-04T09:00:00Z\nBe kind."
+    body = stabilize(talk.body(), "anthropic").body
+    assert "Started" not in json.dumps(body["system"])
+    assert (
+        body["messages"][0]["content"][1]["text"]
+        == "<system-reminder>\nStarted 2027-01-04T09:00:00Z\n</system-reminder>"
+    )
+
+
+def test_cache_hints_take_the_targets_own_form():
+    def rendered(model, provider, dialect):
+        return json.dumps(stabilize(Conversation(model=model).call().body(), provider, dialect=dialect).body)
+
+    assert rendered("claude-opus-5-5", "bedrock", "converse").count("cachePoint") == 3
+    assert "prompt_cache_breakpoint" in rendered("gpt-5.6", "openai", "chat")
+    assert "prompt_cache_key" in rendered("gpt-5.2", "openai", "responses")
+    assert "cache" not in rendered("qwen3", "vllm", "chat")
+
+
+def test_rewriting_the_prefix_under_signed_thinking_warns():
+    talk = Conversation().call()
+    talk.messages[2]["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"})
+    first = stabilize(talk.body(), "anthropic")
+    assert "bound to the prefix" in first.warnings[0]
+    assert stabilize(first.body, "anthropic").warnings == []
+
+
+def test_a_name_too_long_for_the_target_is_shortened_everywhere(tool):
+    name, talk = "mcp__stockroom__" + "x" * 70, Conversation(model="gpt-5.2")
+    talk.call(name).tools.append(make_tool(name))
+    assert ("invalid_tool_name", "tools[8]") in tool.findings([talk.request()], "--provider", "openai")
+    result = stabilize(talk.body(), "openai")
+    [short] = result.original_tool_names
+    assert (len(short), result.original_tool_names[short], json.dumps(result.body).count(short)) == (
+        64,
+        name,
+        2,
+    )
+
+
+@pytest.mark.parametrize("target", [("openai", "chat"), ("openai", "responses"), ("bedrock", "converse")])
+def test_every_dialect_splits_into_the_same_buckets_and_causes(tool, target):
+    capture = staged(Conversation(), lambda talk: talk.tools.pop())
+    bodies = [stabilize(each["request"]["body"], target[0], dialect=target[1]).body for each in capture]
+    translated, original = tool.records(bodies, "--provider", target[0])[-1], tool.records(capture)[-1]
+    assert translated["cache"]["miss_reason"] == "tool_removed"
+    for bucket in ("system_total", "tools", "mcp", "claude_md"):
+        assert translated["tokens"][bucket] == pytest.approx(original["tokens"][bucket], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 10, "cache_read_input_tokens": 70, "cache_creation_input_tokens": 20},
+        {"inputTokens": 10, "cacheReadInputTokens": 70, "cacheWriteInputTokens": 20},
+        {"prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 70, "cache_write_tokens": 20}},
+        {"input_tokens": 100, "input_tokens_details": {"cached_tokens": 70, "cache_write_tokens": 20}},
+        {"prompt_tokens": 100, "cache_read_input_tokens": 70, "cache_creation_input_tokens": 20},
+    ],
+)
+def test_totals_include_the_cache_exactly_once(usage):
+    parsed = parse_usage(usage)
+    assert (parsed.total, parsed.read, parsed.write) == (100, 70, 20)
+
+
+def test_absent_cache_counts_are_unknown():
+    parsed = parse_usage({"prompt_tokens": 100, "prompt_tokens_details": None})
+    assert (parsed.read, parsed.write) == (None, None)
