@@ -47,7 +47,9 @@ def _snake_case(table: Json) -> Json:
 def _read(path: Path) -> Config | None:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        if path.name == "pyproject.toml" and (table := dig(table, "tool", "prefix-audit")) is None:
+        if own := dig(table, "tool", "prefix-audit") or dig(table, "tool", "prefix_audit"):
+            table = own
+        elif path.name == "pyproject.toml":
             return None
         config = msgspec.convert(_snake_case(table) if isinstance(table, dict) else table, Config)
     except OSError as error:

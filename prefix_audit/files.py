@@ -13,9 +13,9 @@ def write_atomically(
 ) -> None:
     """With `replace` off, a file that another process has just made is left as it is."""
     try:
-        if path.exists() and not path.is_file():
-            # A device or a named pipe must not be renamed over.
-            with path.open("wb") as stream:
+        if path.exists() and (not path.is_file() or path.match("/dev/std*") or path.match("/dev/fd/*")):
+            # A device, a named pipe or the file behind /dev/stdout must not be renamed over.
+            with path.open("ab") as stream:
                 stream.writelines(chunks)
             return
         target = path.resolve()
@@ -30,9 +30,7 @@ def write_atomically(
                 target.hardlink_to(draft)
         finally:
             draft.unlink(missing_ok=True)
-    except FileExistsError:
+    except (FileExistsError, BrokenPipeError):
         return
-    except BrokenPipeError:
-        raise
     except OSError as error:
         raise AuditError(f"cannot write {path}: {error.strerror}") from None

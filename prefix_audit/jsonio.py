@@ -1,6 +1,6 @@
-"""JSON helpers shared by every layer."""
+"""JSON and hashing helpers shared by every layer."""
 
-from typing import Any
+from typing import Any, AnyStr
 
 import orjson
 from xxhash import xxh3_128_digest
@@ -47,6 +47,12 @@ def present(**fields: Any) -> Json:
 def digest(*values: bytes) -> bytes:
     """An internal identity. It is unkeyed, so only its HMAC may reach an output."""
     return xxh3_128_digest(b"\0".join(values))
+
+
+def common_length(one: AnyStr, other: AnyStr) -> int:
+    """The length of the prefix that two strings share."""
+    differences = (at for at, (mine, theirs) in enumerate(zip(one, other, strict=False)) if mine != theirs)
+    return next(differences, min(len(one), len(other)))
 
 
 def sorted_json(value: Any) -> bytes:

@@ -210,7 +210,7 @@ def test_a_cut_off_archive_keeps_its_whole_lines(tool):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "nothing"), (b"hello\n", "not valid JSON"), ("{}".encode("utf-16"), "UTF-16")],
+    [(b"", "empty"), (b"hello\n", "not valid JSON"), ("{}".encode("utf-16"), "UTF-16")],
 )
 def test_a_file_with_no_usable_request_exits_2(tool, content, cause):
     assert cause in tool.run("profile", tool.write(content), code=2).stderr
@@ -221,7 +221,7 @@ def test_a_missing_file_exits_2(tool):
 
 
 @pytest.mark.parametrize(
-    ("opening", "filler"), [(b'{"a":"', b"a"), (b'[{"a":"', b"a"), (b"", b"\n"), (b"", b"{}\n")]
+    ("opening", "filler"), [(b'{"a":"', b"a"), (b'[{"a":"', b"a"), (b"", b"\n"), (b"", b'{"a":1}\n{"a":2}\n')]
 )
 def test_a_compression_bomb_is_refused_within_a_memory_cap(tool, opening, filler):
     def cap():

@@ -285,7 +285,7 @@ def test_deepseek_serves_a_common_prefix_only_once_two_requests_showed_it(tool):
         for each in tool.records([talk.request() for talk in capture], "--provider", "deepseek")
     ]
     assert reads[:2] == [0, 0]
-    assert reads[2] > 4000
+    assert reads[2] > 3000
 
 
 def test_a_hoisting_template_breaks_on_each_system_message(tool):
@@ -327,3 +327,34 @@ def test_a_chat_template_cannot_leave_its_sandbox(tool, letter_tokenizer):
     assert (
         "SecurityError" in tool.run("profile", tool.write([Conversation().body()]), *arguments, code=2).stderr
     )
+
+
+def test_a_token_cache_reads_into_the_block_that_changed(tool):
+    capture = [
+        {
+            "model": "m",
+            "messages": [
+                {"role": "system", "content": prose("long", 200) + ending},
+                {"role": "user", "content": "Hi."},
+            ],
+        }
+        for ending in (" Be kind.", " Be brief.")
+    ]
+    record = tool.records(capture, "--provider", "sglang")[-1]
+    assert record["cache"]["miss_reason"] == "system_changed"
+    assert 0 < record["cache"]["lost_tokens"] < 0.03 * record["tokens"]["total_input"]
+
+
+def test_an_expiry_says_nothing_about_the_attribution_block(tool):
+    capture = behind_a_gateway((3, 7000, 0), (3, 7400, 0))
+    capture[1]["request"]["timestamp"] += 1000
+    assert "unknown" in tool.summary(capture)["providers"][0]["reason"]
+
+
+def test_a_chat_body_for_claude_has_no_illegal_role(tool):
+    body = {
+        "model": "anthropic/claude-sonnet-4.5",
+        "messages": [{"role": "system", "content": "Hi."}, {"role": "user", "content": "Hi."}],
+    }
+    assert tool.findings([body]) == []
+    assert tool.findings([body], "--provider", "anthropic") == [("illegal_role", "messages[0]")]

@@ -1,5 +1,6 @@
 """The CI gate."""
 
+import gzip
 import json
 import os
 from pathlib import Path
@@ -162,3 +163,24 @@ def test_each_ci_format_carries_every_violation(tool):
     } == BROKEN_RULES
     assert "::error file=a%2Cb.jsonl,line=9,title=tool_added::" in output("github")
     assert all(f"`{rule}`" in output("markdown") for rule in BROKEN_RULES)
+
+
+def test_a_400_fails_unless_a_retry_got_past_it(tool):
+    talk = Conversation()
+    capture = [talk.request(), talk.call().request(status=400, error="prompt is too long")]
+    assert rules(tool, capture) == {"refused"}
+    assert rules(tool, [*capture, talk.request()], code=0) == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("old.log.2.gz", gzip.compress(HEALTHY.read_bytes())[:60]), ("odd.jsonl", b'{"a":1}\n')],
+    ids=["cut off", "unknown"],
+)
+def test_a_broken_capture_in_a_folder_exits_2_and_a_saved_report_does_not(tool, name, content):
+    tool.write(HEALTHY.read_text(), "logs/good.jsonl")
+    for report in ("logs/report.json", "logs/report.jsonl"):
+        tool.run("profile", HEALTHY, "-o", report)
+    tool.run("check", "logs")
+    tool.write(content, f"logs/{name}")
+    tool.run("check", "logs", code=2)

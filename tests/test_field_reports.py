@@ -30,7 +30,7 @@ def test_2_a_later_system_message_depends_on_the_model(tool, model, found):
 
 
 def test_3_an_old_vllm_refuses_the_system_role(tool):
-    error = "{'loc': ('body', 'messages', 1, 'role'), 'msg': \"Input should be 'user' or 'assistant'\", 'ctx': {}}"
+    error = "messages.1.role: Input should be 'user' or 'assistant'; ctx, msg"
     capture = [Conversation(model="qwen3-coder").request(status=400, error=error)]
     assert tool.findings(capture, "--provider", "vllm") == [("illegal_role", "messages[1]")]
 
@@ -102,7 +102,8 @@ def test_9_tools_rendered_first_are_still_read(tool):
 
 def test_10_a_server_drops_and_returns(tool):
     talk = Conversation()
-    tools, capture = talk.tools, staged(talk, lambda talk: setattr(talk, "tools", talk.tools[:5]))
+    tools = talk.tools
+    capture = staged(talk, lambda talk: setattr(talk.call(sentences=99), "tools", tools[:5]))
     talk.call().tools = tools
     first, second, dropped, back = tool.records([*capture, talk.request()], "--reveal", "names")
     assert [each["cache"]["miss_reason"] for each in (dropped, back)] == ["tool_removed", "tool_added"]

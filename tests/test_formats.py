@@ -73,6 +73,20 @@ WRAPPERS = {
         "timestamp": iso(time),
     },
     "body and usage": lambda body, reply, time: {"body": body, "usage": reply["usage"], "ts": time * 1000},
+    "typed rows": lambda body, reply, time: {
+        "type": "llm_call",
+        "sessionId": "s",
+        "body": body,
+        "usage": reply["usage"],
+        "ts": time,
+    },
+    "messages repeated": lambda body, reply, time: {
+        "model": "m",
+        "messages": [],
+        "request": {"body": body},
+        "response": {"data": reply},
+        "ts": time,
+    },
     "strings": lambda body, reply, time: {
         "request_body": json.dumps(body),
         "response_body": json.dumps(reply),
@@ -358,3 +372,17 @@ def test_logged_requests_give_a_transcript_buckets_and_causes(tool):
     first, second = tool.records(rows)
     assert min(first["tokens"]["tools"], first["tokens"]["live_window"]) > 0
     assert second["cache"]["miss_reason"] == "tool_removed"
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"status": "error"},
+        {"response_status": 529},
+        {"response": {"status": 0}},
+        {"response": {"type": "error", "error": {"type": "overloaded_error"}}},
+        {"response": {"status": 200, "body": 'event: error\ndata: {"type":"error"}'}},
+    ],
+)
+def test_a_failed_attempt_is_known_however_it_is_logged(tool, failure):
+    assert tool.summary([{"request": Conversation().body()} | failure])["totals"]["failed"] == 1

@@ -4,14 +4,17 @@ import copy
 import json
 
 import pytest
+from botocore.exceptions import ParamValidationError
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from fixtures.traffic import Conversation, server_tools, text
 from fixtures.traffic import tool as make_tool
 from prefix_audit.cache.profiles import Providers
 from prefix_audit.dialects.usage import parse_usage
 from prefix_audit.stabilizer import stabilize
+from tests.sdk_shapes import validate
 from tests.support import staged
 
 TARGETS = [(profile.name, dialect) for profile in Providers().all for dialect in profile.dialects]
@@ -174,3 +177,51 @@ def test_totals_include_the_cache_exactly_once(usage):
 def test_absent_cache_counts_are_unknown():
     parsed = parse_usage({"prompt_tokens": 100, "prompt_tokens_details": None})
     assert (parsed.read, parsed.write) == (None, None)
+
+
+def test_the_cache_key_outlasts_a_change_of_tools():
+    talk = Conversation(model="gpt-5.2")
+    first = stabilize(talk.body(), "openai").body
+    talk.tools += server_tools("forecast")
+    assert stabilize(talk.body(), "openai").body["prompt_cache_key"] == first["prompt_cache_key"]
+
+
+def test_chat_becomes_a_request_that_claude_accepts():
+    call = {
+        "id": "functions.f:0",
+        "type": "function",
+        "function": {"name": "f", "arguments": '{"b":1,"a":2}'},
+    }
+    messages = [
+        {"role": "user", "content": "Go."},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "user", "content": "Quickly."},
+        {"role": "tool", "tool_call_id": "functions.f:0", "content": "Done."},
+    ]
+    body = stabilize({"model": "claude-opus-5-5", "temperature": 1.7, "messages": messages}, "anthropic").body
+    assert (
+        json.dumps(body["messages"][1]["content"])
+        == '[{"type": "tool_use", "id": "functions_f_0", "name": "f", "input": {"a": 2, "b": 1}}]'
+    )
+    assert [block["type"] for block in body["messages"][2]["content"]] == ["tool_result", "text"]
+    assert body["temperature"] == 1
+
+
+def test_only_a_misplaced_system_message_is_rewritten():
+    talk = Conversation().ask()
+    talk.messages.insert(3, {"role": "system", "content": [text("After a reply.")]})
+    roles = [message["role"] for message in stabilize(talk.body(), "anthropic").body["messages"]]
+    assert roles == ["user", "system", "assistant", "user", "user"]
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "chat", "responses", "converse"])
+def test_rendered_bodies_fit_the_sdk_types_and_broken_ones_do_not(dialect):
+    talk = Conversation()
+    for step in STEPS.values():
+        step(talk, "word")
+    provider = {"anthropic": "anthropic", "converse": "bedrock"}.get(dialect, "openai")
+    body = stabilize(talk.body(), provider, dialect=dialect).body
+    validate(body, dialect)
+    body.get("messages", body.get("input"))[1]["content"] = [{"type": "nonsense"}]
+    with pytest.raises((ValidationError, ParamValidationError)):
+        validate(body, dialect)

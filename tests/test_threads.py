@@ -127,3 +127,20 @@ def test_a_continuation_without_its_start_is_incomplete_and_no_miss(tool):
         None,
         None,
     )
+
+
+def test_an_edited_last_reply_is_a_change_and_no_fork(tool, form):
+    talk = Conversation()
+    capture = [talk.request(), talk.ask().request()]
+    talk.messages[2]["content"][0]["text"] = "Shorter."
+    capture.append(talk.ask("And the sage?").request())
+    assert (tool.predecessors(form(capture)), tool.reasons(form(capture))[-1]) == (
+        [None, 1, 2],
+        "history_changed",
+    )
+
+
+def test_a_start_with_the_same_prompt_is_compared_though_its_tools_differ(tool, form):
+    other = Conversation(name="b")
+    del other.tools[0]
+    assert tool.reasons(form([Conversation().request(), other.request(after=20)]))[-1] == "tool_removed"

@@ -180,3 +180,28 @@ def test_the_word_cache_agrees_with_ctok(version, frame):
         assert vocabulary.count(content) == token_count(content, version) - frame
 
     agrees()
+
+
+def test_the_order_of_servers_instructions_does_not_move_their_hash(tool):
+    def mcp_hash(*names):
+        talk = Conversation()
+        talk.messages[0]["content"].insert(
+            0,
+            reminder("# MCP Server Instructions\n\n" + "\n\n".join(f"## {name}\nUse it." for name in names)),
+        )
+        return tool.records([talk.request()])[0]["key"]["mcp_descriptor_hmac"]
+
+    assert mcp_hash("alpha", "beta") == mcp_hash("beta", "alpha") != mcp_hash("alpha")
+
+
+@pytest.mark.parametrize(
+    ("line", "is_dynamic"),
+    [
+        ("The shop opens at 09:00:00.", False),
+        ("The time is 09:01 AM", True),
+        ("January 4, 2027 9:01", True),
+        ("Session ID: abc123def1", True),
+    ],
+)
+def test_a_time_of_day_is_dynamic_only_as_the_present_one(line, is_dynamic):
+    assert sections.cut_system(line)[0].is_dynamic == is_dynamic

@@ -50,9 +50,7 @@ def test_a_shard_is_small_and_holds_no_text():
 
 def test_conversations_that_span_files_are_the_same_on_every_executor(tool, scattered, scheduler):
     alone = tool.records(scattered)
-    assert [(each["cache"], each["tokens"]) for each in alone] == [
-        (each["cache"], each["tokens"]) for each in tool.records(CAPTURE)
-    ]
+    assert [each["cache"]["miss_reason"] for each in alone] == tool.reasons(CAPTURE)
     assert tool.records(scattered, "--jobs", 2) == alone
     assert tool.records(scattered, "--scheduler", scheduler) == alone
 

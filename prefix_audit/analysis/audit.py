@@ -88,7 +88,7 @@ class Audit:
         return self
 
     def profile(self, turn: Turn) -> Profile:
-        return self.setup.providers.get(turn.provider, turn.request.model)
+        return turn.profile(self.setup.providers)
 
     def rates(self, turn: Turn, profile: Profile, total: int) -> Rates | None:
         request = turn.request
@@ -120,7 +120,7 @@ class Audit:
         local = {}
         for turn in self.in_time_order:
             request = turn.request
-            profile = self.setup.providers.get(moved_to.get(turn.provider, turn.provider), request.model)
+            profile = turn.profile(self.setup.providers, moved_to)
             is_self_hosted = profile.is_local or (
                 profile.layer == "gateway" and profile.cache != "breakpoints"
             )
@@ -151,7 +151,7 @@ class Audit:
             if there.is_avoidable:
                 there.further_causes = (*there.further_causes, "dynamic_attribution_block")
                 there.expected_read, turn.verdict = here.expected_read, there
-            else:
+            elif here.is_avoidable:
                 here.is_conditional = True
 
 

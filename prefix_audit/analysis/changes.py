@@ -8,7 +8,7 @@ from prefix_audit.cache.prompt import Keys, Prompt
 from prefix_audit.cache.tree import HEAD, ROOT, Node, fork
 from prefix_audit.fingerprints.types import Form, Piece
 from prefix_audit.prefix.ir import SYSTEM_ROLES
-from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY, KINDS
+from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY, KINDS, MCP
 
 # How far past the first change in a history further ones are looked for.
 _HISTORY_WINDOW = 48
@@ -30,7 +30,9 @@ def noise_between(before: Piece, after: Piece) -> str | None:
         return "key_order_changed"
     if before.any_spacing == after.any_spacing:
         return "whitespace_changed"
-    return "key_order_changed" if before.form == Form.TOOL else "dynamic_system_value"
+    if before.form == Form.TOOL:
+        return "key_order_changed"
+    return KINDS[MCP].cause if before.kind == MCP else "dynamic_system_value"
 
 
 class _Comparison:
@@ -108,26 +110,20 @@ class _Comparison:
         edits = SequenceMatcher(None, old_ids, new_ids, autojunk=False).get_opcodes()
         if is_open_ended and len(edits) > 1 and edits[-1][0] == "insert":
             edits.pop()
-        for index, (tag, old_start, old_end, new_start, new_end) in enumerate(edits):
+        for tag, old_start, old_end, new_start, new_end in edits:
             if tag != "equal":
-                shared = old[old_start - 1] if old_start else start
-                yield self._edit(old[old_start:old_end], new[new_start:new_end], shared)
+                removed, added = old[old_start:old_end], new[new_start:new_end]
+                if not removed and is_open_ended and added[0].piece.kind == HISTORY:
+                    # Turns that come before a reminder mean that the reminder has moved.
+                    removed = [each for each in old[old_start : old_start + 1] if each.piece.kind != HISTORY]
+                yield self._edit(removed, added, old[old_start - 1] if old_start else start)
                 continue
             for was, now in zip(old[old_start:old_end], new[new_start:new_end], strict=True):
                 code = noise_between(was.piece, now.piece)
                 # A section that gains or loses a neighbour also gains or loses the blank line between them.
-                is_seam = (
-                    was is old[old_end - 1]
-                    and index + 1 < len(edits)
-                    and self._is_seam(old, new, edits[index + 1])
-                )
-                if code and not (code == "whitespace_changed" and is_seam):
+                is_seam = code == "whitespace_changed" and was.piece.closes_block != now.piece.closes_block
+                if code and not is_seam:
                     yield self._change(code, now, was.parent, was, now)
-
-    @staticmethod
-    def _is_seam(old: Sequence[Node], new: Sequence[Node], edit: tuple[str, int, int, int, int]) -> bool:
-        neighbours = [*old[edit[1] : edit[2]][:1], *new[edit[3] : edit[4]][:1]]
-        return any(not node.piece.opens_block for node in neighbours)
 
     def _edit(self, removed: Sequence[Node], added: Sequence[Node], shared: Node) -> Change:
         """Blame what one side has and the other lacks; if both have it, the newer copy."""

@@ -104,7 +104,10 @@ def pick_requests(source: Input, lines: set[int], setup: Setup) -> Iterator[Exch
 
 def _fingerprint(pair: tuple[Exchange, Exchange], setup: Setup, executor: Executor) -> Future[Shard]:
     # Each is compared as it was sent, whatever became of it.
-    sent = [structs.replace(exchange, status=None) for exchange in pair]
+    sent = [
+        structs.replace(each, status=None, reply=structs.replace(each.reply, has_failed=False))
+        for each in pair
+    ]
     return executor.submit(fingerprint_exchanges, sent, structs.replace(setup.read, is_strict=False))
 
 
@@ -121,9 +124,10 @@ def _audit_pair(shard: Shard, setup: Setup) -> tuple[Audit, Turn, Turn]:
         raise AuditError(
             f"{turn.request.source}: the capture does not hold this request whole, so it cannot be compared"
         )
-    if not second.compared:
-        is_opening = first.history.tail.reply is ROOT and second.history.tail.reply is ROOT
-        second.compared, second.previous = first, None if is_opening else first
+    if first.history.tail.reply is ROOT and second.history.tail.reply is ROOT:
+        second.compared = first
+    else:
+        second.compared, second.previous, second.has_other_prompt = first, first, False
     return audit.judge(), first, second
 
 

@@ -11,7 +11,6 @@ from msgspec import Struct
 from prefix_audit.analysis.changes import path_of
 from prefix_audit.analysis.providers import GIVEN
 from prefix_audit.analysis.turn import Outcome, Turn
-from prefix_audit.analysis.verdicts import before_prompt
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.tree import ROOT, Fold, Node
 from prefix_audit.codes import FINDINGS, Severity
@@ -142,13 +141,13 @@ def _check_against_earlier(turn: Turn, outcome: Outcome) -> Iterator[Found]:
         return
     prompt, key = outcome.prompt, turn.request.history_key
     if turn.verdict.reason == "cold_start" and prompt.breakpoints and outcome.fate == "alive":
-        opening = before_prompt(outcome)
-        is_shared = all(change.is_in_talk for change in turn.changes)
-        if (
-            is_shared
-            and opening is not ROOT
-            and prompt.size(opening) - outcome.lookup.read >= 2 * _NOTABLE_TOKENS
-        ):
+        opening = earlier.prompt.shared_with(prompt)[0]
+        is_shared = (
+            opening is not ROOT
+            and opening.piece.closes_block
+            and earlier.prompt.partition == prompt.partition
+        )
+        if is_shared and prompt.size(opening) - outcome.lookup.read >= 2 * _NOTABLE_TOKENS:
             yield "shared_prefix_unmarked", path_of(opening, key)
     if turn.verdict.reason == "provider_side":
         if (
@@ -194,6 +193,10 @@ class Inspector:
         if request.refusal == "illegal_role" and not refused and messages.first_system is not None:
             # The recorded error shows that this endpoint is stricter than its profile.
             refused, refused_count = (messages.first_system,), 1
+        is_bare_chat = request.dialect == "chat" and not request.has_url and bool(request.system)
+        if is_bare_chat and turn.provider_reason == GIVEN and profile.dialects[0] == "anthropic":
+            # Sent as it stands, its system prompt would be the first message.
+            refused, refused_count = (0, *refused), refused_count + 1
         found = [
             *(("illegal_role", f"{key}[{index}]") for index in refused),
             *self._check_tools(request.tools, profile),

@@ -18,7 +18,9 @@ from prefix_audit.config import Budgets
 from prefix_audit.errors import AuditError
 from prefix_audit.privacy.masking import inert
 
-BUDGET_RULES = {
+REFUSED = "refused"
+RULES = {
+    REFUSED: "A request was refused",
     "min_score": "The stability score is below its budget",
     "min_hit_rate": "The hit rate is below its budget",
     "max_tokens": "Part of the prefix is over its token budget",
@@ -53,7 +55,7 @@ def _unknown(what: str, name: str, known: Any) -> AuditError:
 
 def _validate(budgets: Budgets) -> None:
     for code in (*budgets.fail_on, *budgets.allow):
-        if code not in CAUSES and code not in FINDINGS:
+        if code not in (*CAUSES, *FINDINGS, REFUSED):
             raise _unknown("code", code, [*CAUSES, *FINDINGS])
     for name in budgets.max_tokens:
         if name not in _TOKEN_BUDGETS and not name.startswith("mcp."):
@@ -66,7 +68,7 @@ class Gatekeeper:
         self._profiled, self._budgets, self._summary = profiled, budgets, profiled.summary
         self._first = profiled.audit.turns[0].request.source
         self._not_compared: list[str] = []
-        self._problems = list(self._find_problems())
+        self._problems = [*self._find_problems(), *self._find_refusals()]
 
     def _find_problems(self) -> Iterator[tuple[Violation, int]]:
         fail_on, allow = self._budgets.fail_on, self._budgets.allow
@@ -84,6 +86,27 @@ class Gatekeeper:
             if (found.severity == "error" or found.code in fail_on) and found.code not in allow:
                 message = f"{found.title}, at {found.path} in {counted(found.requests, 'request')}."
                 yield Violation(found.code, message, found.remedy, found.source), found.requests
+
+    def _find_refusals(self) -> Iterator[tuple[Violation, int]]:
+        """A 400 that no finding explains, and that no retry got past."""
+        entries = self._profiled.ledger.entries
+        served = {
+            (turn.thread, turn.previous)
+            for turn in self._profiled.audit.in_time_order
+            if not turn.request.has_failed
+        }
+        refused = [
+            entry.turn.request.source
+            for entry in entries
+            if entry.turn.request.status == 400 and (entry.turn.thread, entry.turn.previous) not in served
+            if not any(finding.severity == "error" for finding in entry.findings)
+        ]
+        if refused and REFUSED not in self._budgets.allow:
+            message = f"{counted(len(refused), 'request')} got a 400 that no retry got past."
+            yield (
+                Violation(REFUSED, message, "Read the error in the capture's response.", refused[0]),
+                len(refused),
+            )
 
     def baseline(self) -> Baseline:
         counts: Counter[str] = Counter()

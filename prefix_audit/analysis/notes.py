@@ -49,6 +49,15 @@ def notes(audit: Audit) -> Iterator[str]:
     )
     if is_untimed:
         yield "Requests without a time are taken to follow one another at once, so expiry cannot be seen."
+    fields, requests = audit.setup.read.fields, [turn.request for turn in audit.turns]
+    unmatched = {
+        "--body-field": fields.body and "named fields" not in audit.tally.formats,
+        "--usage-field": fields.usage
+        and not audit.setup.read.ignore_usage
+        and not any(each.usage for each in requests),
+        "--time-field": fields.time and all(each.started is None for each in requests),
+    }
+    yield from (f"{flag} matched nothing." for flag, is_unmatched in unmatched.items() if is_unmatched)
     if audit.setup.read.scope_field and (unscoped := sum(turn.request.scope is None for turn in audit.turns)):
         yield f"The --scope field is missing from {counted(unscoped, 'request')}; these share one cache."
     yield from (OMISSIONS[name] for name in audit.tally.formats if name in OMISSIONS)

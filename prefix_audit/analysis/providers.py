@@ -1,16 +1,19 @@
 """Choose each request's provider profile, and record why."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import eq
 
 from prefix_audit.analysis.turn import Turn
 from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.models import claude_model
+from prefix_audit.prefix.ir import FIVE_MINUTES
 from prefix_audit.prefix.segments import ATTRIBUTION
 
 GIVEN = "given"
 # A Claude model with nothing to say where it went. It may well end at Anthropic.
 UNKNOWN_DESTINATION = "assumed: the destination is unknown"
+_SURVIVES = "recorded reads survive a changed attribution block"
 _ASSUMED = "assumed from the request's dialect"
 _FALLBACKS = {"anthropic": "anthropic-compatible", "": "anthropic-compatible", "converse": "bedrock"}
 
@@ -27,37 +30,42 @@ def _reads_past_attribution(turn: Turn) -> bool | None:
     if attribution_of(request) == attribution_of(earlier):
         return None
     tools = sum(tool.tokens for tool in request.tools if not tool.is_deferred)
-    head = tools + sum(piece.tokens for piece in request.system)
-    counted = head + turn.history.tail.tokens
-    # Tools may stand before the block, so the read has to reach well into what follows it.
-    if turn.previous and request.usage.read >= 0.97 * earlier.usage.total - 16:
-        return True
-    if turn.previous:
-        return (
-            False
-            if request.usage.read < request.usage.total * (tools + 0.5 * (head - tools)) / counted
-            else None
-        )
-    return None
+    system = sum(piece.tokens for piece in request.system)
+    # Tools may stand before the block, so a read has to reach well into what follows it.
+    past_block = (
+        request.usage.total * (tools + system / 2) / max(1, tools + system + turn.history.tail.tokens)
+    )
+    stored = request.usage.read + request.usage.write if request.usage.write else request.usage.total
+    if request.usage.read > past_block:
+        # A start that is read whole may only be a rerun of an earlier one.
+        return True if turn.previous or request.usage.read < stored - 16 else None
+    rest = (
+        [piece.wire for piece in (*each.tools, *each.system) if piece.kind != ATTRIBUTION]
+        for each in (request, earlier)
+    )
+    is_in_time = turn.compared is not None and turn.time - turn.compared.time < FIVE_MINUTES
+    was_stored = earlier.usage.write or earlier.usage.read
+    return False if is_in_time and was_stored and request.model == earlier.model and eq(*rest) else None
 
 
 def choose_providers(turns: Sequence[Turn], given: str | None) -> None:
-    votes: defaultdict[bytes, list[bool]] = defaultdict(list)
+    votes: defaultdict[bytes, Counter[bool]] = defaultdict(Counter)
     for turn in () if given else turns:
         if not turn.request.provider and (survived := _reads_past_attribution(turn)) is not None:
-            votes[turn.request.destination].append(survived)
+            votes[turn.request.destination][survived] += 1
     for turn in turns:
         turn.provider, turn.provider_reason = (given, GIVEN) if given else _choose(turn.request, votes)
+        turn.is_attribution_stripped = turn.provider_reason == _SURVIVES and turn.provider != "anthropic"
 
 
-def _choose(request: Fingerprint, votes: dict[bytes, list[bool]]) -> tuple[str, str]:
+def _choose(request: Fingerprint, votes: dict[bytes, Counter[bool]]) -> tuple[str, str]:
     if request.provider:
         return request.provider, request.provider_evidence
     fallback = _FALLBACKS.get(request.dialect, "openai-compatible")
     is_claude = request.dialect == "anthropic" and claude_model(request.model)
-    evidence = votes.get(request.destination, [])
-    if any(evidence):
-        return "anthropic" if is_claude else "vllm", "recorded reads survive a changed attribution block"
+    evidence = votes[request.destination]
+    if evidence and evidence[True] >= evidence[False]:
+        return "anthropic" if is_claude else fallback, _SURVIVES
     if evidence:
         return fallback, "recorded reads fall when the attribution block changes"
     return fallback, UNKNOWN_DESTINATION if is_claude else _ASSUMED

@@ -74,7 +74,7 @@ class Replay:
 
     def _serve(self, turn: Turn) -> Outcome:
         request = turn.request
-        profile = self._providers.get(self._moved_to.get(turn.provider, turn.provider), request.model)
+        profile = turn.profile(self._providers, self._moved_to)
         tokens = self._token_prompts.get(request.source)
         prompt = self._prompt(turn, profile, tokens.total if tokens else None)
         # Each local server has a cache of its own; a hosted provider is one, whatever proxy leads to it.

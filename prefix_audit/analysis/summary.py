@@ -15,11 +15,13 @@ from prefix_audit.analysis.records import SCHEMA_VERSION
 from prefix_audit.analysis.score import ScoreTerms
 from prefix_audit.analysis.whatif import Scenario
 from prefix_audit.captures.exchange import Skipped, Source
+from prefix_audit.captures.formats import raw_bodies, transcript
 from prefix_audit.codes import CAUSES, FINDINGS, Severity
 from prefix_audit.prefix.segments import BUCKETS, CLAUDE_MD, KINDS, MCP, MEMORY, SKILLS, TOOLS
 
 MissClass = Literal["avoidable", "conditional", "expected"]
 _LARGEST_LISTED = 20
+_SUCCESSES_ONLY = {transcript.NAME, raw_bodies.NAME}
 
 
 class Read(Struct):
@@ -162,6 +164,8 @@ def _totals(requests: pl.DataFrame, ledger: Ledger) -> Totals:
         recorded_reads=is_comparable.sum(),
         reproduced_reads=(is_comparable & (col("read_tokens") == col("expected_read_tokens"))).sum(),
     ).row(0, named=True)
+    if set(ledger.audit.tally.formats) <= _SUCCESSES_ONLY:
+        row["refused_rate"] = None
     recorded = {entry.bill.is_recorded for entry in ledger.entries if entry.bill}
     return Totals(
         **row,

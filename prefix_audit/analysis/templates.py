@@ -2,7 +2,6 @@
 
 import json
 from array import array
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
@@ -16,7 +15,7 @@ from prefix_audit.cache.view import Fixes
 from prefix_audit.captures.exchange import Exchange
 from prefix_audit.dialects.base import Style, parse_arguments
 from prefix_audit.errors import AuditError
-from prefix_audit.jsonio import Json, as_text, dig
+from prefix_audit.jsonio import Json, as_text, common_length, dig
 from prefix_audit.prefix import dynamic
 from prefix_audit.prefix.ir import SYSTEM_ROLES, Request, mcp_server, text_block
 from prefix_audit.privacy.names import Namer
@@ -39,18 +38,9 @@ class TokenPrompt(Struct, eq=False):
     def compare(self, stored: "TokenPrompt") -> tuple[int, int]:
         for index, (mine, theirs) in enumerate(zip(self.chunks, stored.chunks, strict=False)):
             if mine is not theirs:
-                same = _common_length(mine, theirs)
+                same = common_length(mine, theirs)
                 return (index * _CHUNK_BYTES + same) // _ID_BYTES, 1 if mine > theirs else -1
         return min(self.total, stored.total), self.total - stored.total
-
-
-def _common_length(one: Iterable[int], other: Iterable[int]) -> int:
-    length = 0
-    for mine, theirs in zip(one, other, strict=False):
-        if mine != theirs:
-            break
-        length += 1
-    return length
 
 
 def _refuse(message: str) -> NoReturn:
@@ -62,6 +52,8 @@ def _apply_fixes(request: Request, fixes: Fixes, namer: Namer) -> None:
         steps.take_attribution(request)
     if fixes.moves_dynamic_values:
         steps.move_dynamic_lines(request)
+    if fixes.tidies_system:
+        steps.tidy_system(request)
     if fixes.stabilizes_tools:
         steps.stabilize_tools(request)
     if fixes.keeps_system_messages_in_place:

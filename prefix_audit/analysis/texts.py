@@ -2,7 +2,6 @@
 
 import re
 from difflib import SequenceMatcher
-from os.path import commonpath
 from typing import NamedTuple
 
 import orjson
@@ -11,7 +10,7 @@ from prefix_audit import dialects
 from prefix_audit.cache.tree import HEAD, Node
 from prefix_audit.captures.exchange import Exchange
 from prefix_audit.fingerprints.types import Form
-from prefix_audit.jsonio import Json, as_text, digest
+from prefix_audit.jsonio import Json, as_text, common_length, digest
 from prefix_audit.prefix import sections
 from prefix_audit.prefix.ir import SYSTEM_ROLES, Block, result_parts
 from prefix_audit.privacy.masking import inert, mask_secrets
@@ -70,7 +69,7 @@ class LineDiff(NamedTuple):
 
 
 def _show(sign: str, line: str, other: str) -> str:
-    start = max(0, len(commonpath([line, other])) - _LONGEST_LINE // 3) if len(line) > _LONGEST_LINE else 0
+    start = max(0, common_length(line, other) - _LONGEST_LINE // 3) if len(line) > _LONGEST_LINE else 0
     cut = (
         ("…" if start else "")
         + line[start : start + _LONGEST_LINE]

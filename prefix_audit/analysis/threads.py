@@ -6,40 +6,16 @@ times only choose between equal candidates and bridge what content cannot.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cache
-from typing import NamedTuple
 
 from prefix_audit.analysis import story
+from prefix_audit.analysis.agents import MAIN, SIDE_CALL, agent_kind, describe_head
 from prefix_audit.analysis.continuations import rebuild_continuation
 from prefix_audit.analysis.turn import Turn
 from prefix_audit.cache.tree import Fold, Tree, fork
-from prefix_audit.fingerprints.types import Piece
 from prefix_audit.jsonio import digest
-from prefix_audit.prefix.segments import ATTRIBUTION, BUILTIN
 from prefix_audit.privacy.names import Namer
 
 _CANDIDATES = 8
-_DELEGATING_TOOLS = ("Agent", "Task")
-
-
-class _Head(NamedTuple):
-    role: str
-    # The first words of the system prompt, which tell one agent from another.
-    opening: bytes
-    # What the tools and the system text come to when stabilized.
-    tools: bytes
-    system: bytes
-
-
-def _describe_head(tools: tuple[Piece, ...], system: tuple[Piece, ...]) -> _Head:
-    text = [piece for piece in system if piece.kind != ATTRIBUTION]
-    is_claude_code = len(text) < len(system) or any(piece.kind == BUILTIN for piece in text)
-    role = "agent" if tools else "side call" if is_claude_code else "chat"
-    opening = next((piece.trait for piece in text if piece.trait), b"")
-    if is_claude_code and any(tool.tool in _DELEGATING_TOOLS for tool in tools):
-        role, opening = "main", b""
-    stable_tools = digest(*sorted(tool.canonical for tool in tools))
-    return _Head(role, opening, stable_tools, digest(*(piece.canonical for piece in text)))
 
 
 class Threader:
@@ -48,17 +24,9 @@ class Threader:
     def __init__(self, tree: Tree, namer: Namer) -> None:
         self._tree, self._namer = tree, namer
         self._stories = Fold(story.Story(), story.extend)
-        self._describe_head = cache(_describe_head)
         self._index: dict[object, tuple[Turn, ...]] = {}
         self._continued: set[Turn] = set()
         self._starts_seen: Counter[bytes] = Counter()
-
-    def _kind(self, turn: Turn) -> tuple[object, ...]:
-        request = turn.request
-        role, opening, _, _ = self._describe_head(request.tools, request.system)
-        # Claude Code gives each side job its own model, so another model is another job.
-        is_side_job = role == "side call" or (role == "agent" and bool(request.client_version))
-        return role, request.is_subagent, request.model if is_side_job else "", opening
 
     def _find(self, turn: Turn, *key: object) -> tuple[Turn, ...]:
         return self._index.get((turn.request.scope, *key), ())
@@ -98,8 +66,16 @@ class Threader:
             if earlier.before_reply:
                 yield self._related(turn, self._find(turn, "to_reply", earlier.to_reply))
                 yield self._related(turn, self._find(turn, "call", earlier.call))
-                similar = self._related(turn, self._find(turn, "from_reply", earlier.from_reply))
-                yield [each for each in similar if self._kind(each) == self._kind(turn)]
+                around = earlier.first_turn, earlier.replies, earlier.after_reply
+                similar = (
+                    *self._find(turn, "from_reply", earlier.from_reply),
+                    *self._find(turn, "around_reply", *around),
+                )
+                yield [
+                    each
+                    for each in self._related(turn, similar)
+                    if agent_kind(each.request) == agent_kind(turn.request)
+                ]
             later = earlier
 
     @staticmethod
@@ -134,7 +110,9 @@ class Threader:
                     told.asks_for_summary and self._stories[best.history.tail].whole == told.whole
                 )
                 return best
-        in_session = list(self._find(turn, "session", request.session, request.agent, self._kind(turn)))
+        in_session = list(
+            self._find(turn, "session", request.session, request.agent, agent_kind(turn.request))
+        )
         if told.summary:
             calls = [
                 each
@@ -150,7 +128,11 @@ class Threader:
             return None
         # The same turn sent again, or one whose history was rewritten beyond recognition.
         twins = self._related(turn, self._find(turn, "whole", told.whole))
-        is_one_thread = len({each.thread for each in in_session}) == 1 and self._kind(turn)[0] == "main"
+        # Older clients' parallel subagents share a session and have no id of their own.
+        may_have_siblings = (
+            agent_kind(turn.request)[0] != MAIN and request.client_version and not request.agent
+        )
+        is_one_thread = len({each.thread for each in in_session}) == 1 and not may_have_siblings
         return twins[-1] if twins else in_session[-1] if is_one_thread else None
 
     def _start_thread(self, turn: Turn) -> None:
@@ -160,11 +142,11 @@ class Threader:
         self._starts_seen[identity] += not request.has_failed
         if not turn.is_whole:
             return
-        kind, (_, _, tools, system) = self._kind(turn), self._describe_head(request.tools, request.system)
+        kind, (_, _, tools, system) = agent_kind(turn.request), describe_head(request.tools, request.system)
 
         def closeness(candidate: Turn) -> tuple[object, ...]:
             earlier = candidate.request
-            _, _, its_tools, its_system = self._describe_head(earlier.tools, earlier.system)
+            _, _, its_tools, its_system = describe_head(earlier.tools, earlier.system)
             shared = fork(turn.history.tail, candidate.history.tail)[0].depth
             return (
                 earlier.model == request.model,
@@ -174,7 +156,9 @@ class Threader:
                 candidate.time,
             )
 
-        keys = [("start", kind), ("start", kind, tools, system), ("start", kind[:-1], told.whole)]
+        # An equal prompt shows the same job even when its tools or its model changed.
+        job = kind if kind[0] == SIDE_CALL else request.is_subagent
+        keys = [("start", kind), ("start", kind, tools, system), ("start", job, told.whole)]
         alike = [each for key in keys[1:] for each in self._find(turn, *key)[-1:]]
         turn.compared = max(reversed([*alike, *self._find(turn, *keys[0])]), key=closeness, default=None)
         if turn.compared:
@@ -199,12 +183,13 @@ class Threader:
         self._file(turn, "whole", told.whole)
         if request.session:
             self._file(turn, "whole", told.whole, request.session)
-            self._file(turn, "session", request.session, request.agent, self._kind(turn))
+            self._file(turn, "session", request.session, request.agent, agent_kind(turn.request))
         if told.summary:
             self._file(turn, "summary", told.summary)
         if told.before_reply:
             self._file(turn, "to_reply", told.to_reply)
             self._file(turn, "from_reply", told.from_reply)
+            self._file(turn, "around_reply", told.first_turn, told.replies, told.after_reply)
         if told.call:
             self._file(turn, "call", told.call)
         for call in request.reply_calls[:1]:

@@ -1,11 +1,12 @@
 """A request, with everything that the analysis learns about it."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from prefix_audit.cache.base import Cache, Fate, Lookup
-from prefix_audit.cache.profiles import Profile
+from prefix_audit.cache.profiles import Profile, Providers
 from prefix_audit.cache.prompt import Comparable, Prompt
 from prefix_audit.cache.tree import Node
 from prefix_audit.cache.view import History
@@ -68,12 +69,19 @@ class Turn(Struct, eq=False):
     is_bare_summary_call: bool = False
     provider: str = ""
     provider_reason: str = ""
+    # Its usage shows that the destination strips the attribution block, whatever its profile says.
+    is_attribution_stripped: bool = False
     outcome: Outcome | None = None
     changes: tuple[Change, ...] = ()
     verdict: Verdict | None = None
 
     def __repr__(self) -> str:
         return f"Turn({self.request.source})"
+
+    def profile(self, providers: Providers, moved_to: Mapping[str, str] | None = None) -> Profile:
+        if moved_to and self.provider in moved_to:
+            return providers.get(moved_to[self.provider], self.request.model)
+        return providers.get(self.provider, self.request.model, self.is_attribution_stripped)
 
     @property
     def is_whole(self) -> bool:

@@ -27,7 +27,7 @@ def _own_prefix(outcome: Outcome) -> int:
     return prompt.stored_size(prompt.breakpoints[-1].node) if prompt.breakpoints else prompt.size(prompt.end)
 
 
-def before_prompt(outcome: Outcome) -> Node:
+def _before_prompt(outcome: Outcome) -> Node:
     """The last node before a request's first prompt."""
     nodes = outcome.prompt.tail.ancestor(256).below(ROOT)
     first = next((node for node in nodes if node.piece.kind == HISTORY), None)
@@ -37,7 +37,7 @@ def before_prompt(outcome: Outcome) -> Node:
 
 def _shareable(outcome: Outcome, read: int) -> int:
     """What a request could have read from a conversation that has another prompt."""
-    prompt, opening = outcome.prompt, before_prompt(outcome)
+    prompt, opening = outcome.prompt, _before_prompt(outcome)
     marked = [
         prompt.size(node)
         for node, _ in prompt.breakpoints
@@ -71,17 +71,21 @@ def judge(turn: Turn, outcomes: Mapping[Turn, Outcome], changes: Sequence[Change
     predicted, own = outcome.lookup.read, _own_prefix(outcome)
     changes = [each for each in changes if earlier and each.position < _stored_position(earlier)]
 
-    target, slack, rounding = own, 0.0, 0
+    # All that it asks for is there, though it may be less than the earlier request stored.
+    expected_hit, target, slack = outcome.lookup.is_whole, own, 0.0
     if compared and earlier and not turn.has_other_prompt:
         target = outcome.earlier_size
         if turn.is_bare_summary_call and not changes:
             # It leaves its last turn unmarked on purpose, so the entry before that is all it asks for.
-            target = min(target, earlier.earlier_size, own)
+            target = min(target, earlier.earlier_size)
+        rounding = 0 if outcome.profile.cache == "breakpoints" or changes else _GENERATION_PROMPT_TOKENS
+        expected_hit = predicted >= target - rounding or (
+            expected_hit and bool(changes or outcome.profile.cache != "breakpoints")
+        )
         target = min(target, own if changes else max(own, outcome.prompt.size(outcome.prompt.end)))
         slack = _slack(outcome, earlier, target)
-        rounding = 0 if outcome.profile.cache == "breakpoints" or changes else _GENERATION_PROMPT_TOKENS
     is_unseen = bool(changes) and changes[0].code == "unknown"
-    expected_hit = is_unseen or (predicted > 0 and predicted >= target - rounding)
+    expected_hit = is_unseen or (expected_hit and predicted > 0)
     actual_hit = None if recorded is None else recorded > 0 and recorded >= target - slack
     verdict = Verdict(expected_hit, actual_hit, None if is_unseen else predicted)
     if expected_hit if actual_hit is None else actual_hit:
@@ -110,11 +114,17 @@ def _name(verdict: Verdict, reason: str, first: Change | None, others: Sequence[
     verdict.further_causes = tuple(dict.fromkeys(each.code for each in others if each.code != reason))
 
 
+def _reach(change: Change, outcome: Outcome, earlier: Outcome) -> int:
+    """The most that can be read despite a change: a cache without markers also reads the piece's start."""
+    is_inside = change.was and outcome.profile.cache != "breakpoints"
+    return earlier.prompt.size(change.was) if change.was and is_inside else change.offset
+
+
 def _explain_start(
     verdict: Verdict, turn: Turn, outcome: Outcome, earlier: Outcome, changes: list[Change], read: int
 ) -> None:
     # A change that the read went past was served from some other conversation.
-    changes = [each for each in changes if read <= 1.02 * each.offset + outcome.profile.block_tokens + 64]
+    changes = [each for each in changes if read <= 1.02 * _reach(each, outcome, earlier) + 64]
     if turn.has_other_prompt:
         changes = [each for each in changes if not each.is_in_talk]
     # With nothing left to read, no change cost anything.
@@ -141,7 +151,9 @@ def _explain_follow_up(
             for each in changes
             if each.code != "dynamic_attribution_block" or read <= 1.1 * each.offset + 256
         ]
-    if outcome.fate == "never_stored":
+    if outcome.profile.name != earlier.profile.name:
+        _name(verdict, "cold_start", Change("cold_start", "provider"), changes)
+    elif outcome.fate == "never_stored" and not (verdict.actual_hit is not None and read):
         is_short = outcome.earlier_size < earlier.profile.minimum_tokens or not _own_prefix(outcome)
         _name(verdict, "below_minimum" if is_short else "no_breakpoint", None, changes)
     elif outcome.fate == "expired" and not turn.follows_compaction:
@@ -149,7 +161,8 @@ def _explain_follow_up(
         _name(verdict, "ttl_expired", None, changes)
     elif changes:
         _name(verdict, changes[0].code, changes[0], changes)
-    elif verdict.expected_hit:
+    elif verdict.expected_hit or outcome.fate == "never_stored":
+        # Where the model stored nothing, the recorded read shows a backend that needs no markers.
         verdict.reason, verdict.first_change = _explain_surprise(turn, outcome, earlier, read)
     elif outcome.fate == "short_lived":
         _name(verdict, "parameter_changed", Change("parameter_changed", "cache_control.ttl"), ())

@@ -49,7 +49,14 @@ class _Fix(Struct):
     causes: tuple[str, ...] = ()
 
 
-_STABILIZER = Fixes(True, True, True, True)
+_STABILIZER = Fixes(
+    strips_attribution=True,
+    stabilizes_tools=True,
+    moves_dynamic_values=True,
+    keeps_system_messages_in_place=True,
+    tidies_system=True,
+    adds_missing_markers=True,
+)
 
 
 def _candidates(audit: Audit) -> dict[str, _Fix]:

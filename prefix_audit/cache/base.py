@@ -9,6 +9,8 @@ class Lookup(NamedTuple):
     read: int
     write: int = 0
     write_1h: int = 0
+    # Whether the request read all that it could have.
+    is_whole: bool = False
 
 
 class Cache(Protocol):

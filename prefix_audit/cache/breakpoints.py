@@ -110,4 +110,5 @@ class BreakpointCache:
                 entry.tokens = recorded_read if entry is hit or recorded_read != read else entry.tokens
         if hit:
             hit.used_at = now
-        return Lookup(read, stored - read, stored_1h - read)
+        is_whole = bool(hit) and hit_position == prompt.position(prompt.breakpoints[-1].node)
+        return Lookup(read, stored - read, stored_1h - read, is_whole)

@@ -95,4 +95,6 @@ class PrefixCache:
                 del shelf[shelf.index(neighbour, start)], self._by_age[neighbour]
         while profile.capacity_tokens and self._tokens > profile.capacity_tokens and self._by_age:
             self._release(next(iter(self._by_age)), self._tokens - profile.capacity_tokens)
-        return Lookup(read)
+        return Lookup(
+            read, is_whole=is_whole and read >= served_tokens(best.prompt.total if best else 0, True, profile)
+        )

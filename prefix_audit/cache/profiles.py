@@ -78,7 +78,7 @@ class Providers:
     def __init__(self, overrides: Mapping[str, Json] | None = None) -> None:
         self._tables = tomllib.loads(Path(__file__).with_name("providers.toml").read_text(encoding="utf-8"))
         self._overrides = overrides or {}
-        self._profiles: dict[tuple[str, str], Profile] = {}
+        self._profiles: dict[tuple[str, str, bool], Profile] = {}
         self.names = list(self._tables | dict(self._overrides))
         for name in self.names:
             self._check(name, {})
@@ -106,9 +106,9 @@ class Providers:
         table = {key: value for layer in layers for key, value in layer.items() if key != "extends"}
         return table | {"models": [row for layer in layers for row in layer.get("models", ())]}
 
-    def get(self, name: str, model: str = "") -> Profile:
+    def get(self, name: str, model: str = "", strips_attribution: bool = False) -> Profile:
         """The profile as it holds for one model."""
-        if profile := self._profiles.get((name, model)):
+        if profile := self._profiles.get((name, model, strips_attribution)):
             return profile
         table, own = self._table(name), self._overrides.get(name, {})
         fields = without(table, "models")
@@ -121,7 +121,10 @@ class Providers:
         for row in [*built_in_rows, without(own, "models", "extends"), *own_rows]:
             if re.search(row.get("match", ""), model, re.IGNORECASE):
                 fields |= without(row, "match")
-        profile = self._profiles[name, model] = msgspec.convert(fields | {"name": name}, Profile)
+        fields |= {"attribution": "stripped"} if strips_attribution else {}
+        profile = self._profiles[name, model, strips_attribution] = msgspec.convert(
+            fields | {"name": name}, Profile
+        )
         return profile
 
     @property

@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol, Self
 from msgspec import Struct
 
 from prefix_audit.cache.tree import HEAD, ROOT, Node, fork
-from prefix_audit.fingerprints.types import Piece
+from prefix_audit.fingerprints.types import STRETCH_HASH_BYTES, Piece
+from prefix_audit.jsonio import common_length
 
 Keys = tuple[tuple[str, bytes], ...]
 
@@ -111,4 +112,24 @@ class Prompt(Struct, eq=False):
 
     def compare(self, stored: "Prompt") -> tuple[int, int]:
         node, order = self.shared_with(stored)
-        return stored.total if node is stored.end else 0 if node is ROOT else stored.size(node), order
+        if node is stored.end:
+            return stored.total, order
+        size = 0 if node is ROOT else stored.size(node)
+        mine, theirs = self._after(node), stored._after(node)
+        is_comparable = self.message_keys == stored.message_keys or (theirs and theirs.message == HEAD)
+        if mine and theirs and is_comparable and mine.piece.role == theirs.piece.role:
+            # A cache of tokens also reuses the start of the piece that differs.
+            same = common_length(mine.piece.stretches, theirs.piece.stretches) // STRETCH_HASH_BYTES
+            share = same / (len(theirs.piece.stretches) // STRETCH_HASH_BYTES + 1)
+            size += int((stored.size(theirs) - size) * share)
+        return size, order
+
+    def _after(self, shared: Node) -> Node | None:
+        """This prompt's node after the one at the shared node's position."""
+        is_in_head = shared.message == HEAD and shared.depth < self.head.node.depth
+        path, depth = (
+            (self.head.node, shared.depth)
+            if is_in_head
+            else (self.tail, 0 if shared.message == HEAD else shared.depth)
+        )
+        return path.ancestor(depth + 1) if path.depth > depth else None

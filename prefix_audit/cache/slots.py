@@ -45,4 +45,5 @@ class SlotCache:
             if best in self._saved and best is not self._working:
                 self._saved.remove(best)
         self._working = prompt
-        return Lookup(served_tokens(shared, bool(shared) and prompt.compare(best)[1] == 0, self._profile))
+        is_whole = bool(shared) and prompt.compare(best)[1] == 0
+        return Lookup(served_tokens(shared, is_whole, self._profile), is_whole=is_whole)

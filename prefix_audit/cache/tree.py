@@ -74,6 +74,10 @@ class Tree:
             yield node
 
 
+def _order(piece: Piece) -> tuple[bytes, bytes]:
+    return piece.stretches, piece.wire
+
+
 def fork(one: Node, other: Node) -> tuple[Node, int]:
     """The last node of `other` whose path `one` shares, and the order in which the two paths sort."""
     depth = min(one.depth, other.depth)
@@ -85,7 +89,7 @@ def fork(one: Node, other: Node) -> tuple[Node, int]:
             mine, theirs = mine.jump, theirs.jump
         else:
             mine, theirs = mine.parent, theirs.parent
-    return theirs.parent, 1 if mine.piece.wire > theirs.piece.wire else -1
+    return theirs.parent, 1 if _order(mine.piece) > _order(theirs.piece) else -1
 
 
 class Fold(dict[Node, T]):

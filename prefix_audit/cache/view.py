@@ -19,6 +19,8 @@ class Fixes(Struct, frozen=True):
     stabilizes_tools: bool = False
     moves_dynamic_values: bool = False
     keeps_system_messages_in_place: bool = False
+    tidies_system: bool = False
+    adds_missing_markers: bool = False
     places_breakpoints: bool = False
     ttl_seconds: int = 0
     dropped_tools: frozenset[str] = frozenset()
@@ -45,7 +47,7 @@ class _Viewed(NamedTuple):
 class View:
     def __init__(self, tree: Tree, profile: Profile, model: str, fixes: Fixes) -> None:
         self._tree, self._profile, self._fixes = tree, profile, fixes
-        self._model = digest(model.encode(), profile.name.encode())
+        self._model = digest(model.encode())
         claude = claude_model(model) if profile.follows_claude_rules else None
         self._keeps_thinking = not claude or claude.keeps_thinking
         self._is_effort_safe = bool(claude and claude.effort_change_is_safe)
@@ -94,6 +96,8 @@ class View:
             marked.append(Breakpoint(prompt.end, settings.request_marker_ttl))
         elif profile.marks_last_message and not settings.has_explicit_markers_only:
             marked.append(Breakpoint(prompt.end, FIVE_MINUTES))
+        if self._fixes.adds_missing_markers and not marked:
+            marked = [Breakpoint(node, FIVE_MINUTES) for node in (prompt.head.stable_end, prompt.end)]
         if self._fixes.places_breakpoints:
             marked = self._better_breakpoints(prompt, marked, final.before_first_prompt or ROOT)
         # Only Anthropic's markers choose their own lifetime.
@@ -153,6 +157,10 @@ class View:
             )
         return self._rewired[piece, wire]
 
+    def _tidied(self, piece: Piece) -> Piece:
+        is_tidied = self._fixes.tidies_system and piece.form == Form.TEXT and piece.kind != ATTRIBUTION
+        return self._with_wire(piece, piece.any_spacing) if is_tidied else piece
+
     def _kept_system(self, request: Fingerprint) -> tuple[Piece, ...]:
         policy, is_messages_api = self._profile.attribution, request.dialect == "anthropic"
         system = request.system
@@ -186,7 +194,7 @@ class View:
         ]
         stable = [piece for piece in system if piece not in moved]
         pieces = [*tools, *stable] if self._profile.tools_first else [*stable, *tools]
-        nodes = [ROOT, *self._tree.chain(pieces + moved)]
+        nodes = [ROOT, *self._tree.chain([*map(self._tidied, pieces), *moved])]
         node_of = dict(zip(pieces, nodes[1:], strict=False))
         # A marker on something that was left out falls on the piece before it.
         at, marked = ROOT, {marker.at: marker.ttl_seconds for marker in request.head_markers}

@@ -41,6 +41,7 @@ class Reply(Struct):
     # Ids of the tool calls that it made. The next request of its conversation repeats them.
     call_ids: tuple[str, ...] = ()
     ttft_ms: float | None = None
+    has_failed: bool = False
     error: str = ""
     # The answer of a token-count call.
     is_count: bool = False
@@ -95,7 +96,7 @@ def parse_time(value: Any) -> float | None:
 
 
 def parse_status(value: Any) -> int | None:
-    text = str(value)
+    text = str(value).removesuffix(".0")
     return int(text) if len(text) == 3 and text.isascii() and text.isdigit() else None
 
 

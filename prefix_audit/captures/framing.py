@@ -20,10 +20,12 @@ TOO_DEEP = "nested deeper than the limit of 250 levels"
 UNUSABLE = (BadRecordError, RecursionError, orjson.JSONEncodeError)
 
 _CHUNK_BYTES = 4 * 2**20
-_ARRAY = re.compile(rb"\s*\[\s*[{\]]")
-_HAR = re.compile(rb'\s*\{\s*"log"\s*:\s*\{')
-_HAR_ENTRIES = re.compile(rb'"entries"\s*:\s*\[')
+_ARRAY = re.compile(rb"\s*\[\s*(?:[{\]]|null)")
+# A HAR, or a page of an API's listing.
+_HAR = re.compile(rb'\s*\{\s*(?:"log"\s*:\s*\{|"data"\s*:\s*\[)')
+_HAR_ENTRIES = re.compile(rb'(?:"entries"|\A\s*\{\s*"data")\s*:\s*\[')
 _SPREAD_OVER_LINES = re.compile(rb'\s*\{(?:[ \t]*\r?\n\s*"|[^\n]*[,\[{][ \t]*\r?\n[ \t]+\S)')
+_UNFINISHED = re.compile(r"[\w.+\\-]{0,12}\Z")
 _BETWEEN_VALUES = re.compile(r"[ \t\r\n,\[\]]*")
 # Read as Latin-1, bytes keep their offsets, so the standard scanner can say where a value ends.
 scan_value = json.JSONDecoder(parse_int=str).raw_decode
@@ -97,9 +99,11 @@ def _values(
         try:
             end = scan_value(text, gap.end())[1]
         except RecursionError:
-            raise BadRecordError(TOO_DEEP) from None
+            raise BadRecordError(f"{TOO_DEEP}, so the rest is unread") from None
         except json.JSONDecodeError as error:
-            if error.pos < len(text) - 16 and not error.msg.startswith("Unterminated string"):
+            # A value that is merely unfinished fails at the very end, or inside a string or a literal.
+            is_unfinished = error.msg.startswith("Unterminated") or _UNFINISHED.match(text, error.pos)
+            if not is_unfinished:
                 line = lines + error.lineno
                 raise BadRecordError(f"not valid JSON at line {line}, so the rest is unread") from None
             pending = len(text) - start

@@ -1,33 +1,26 @@
 """Read one input into exchanges, and the records that had to be skipped."""
 
-import io
-import sys
 from collections.abc import Generator, Iterator, Set
-from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
 
 from msgspec import Struct
-from xopen import xopen
 
 from prefix_audit.captures import framing
 from prefix_audit.captures.decode import Decoder
-from prefix_audit.captures.exchange import Exchange, Skipped, Source, UnreadableError
-from prefix_audit.captures.formats import READERS, raw_bodies, wrappers
-from prefix_audit.captures.formats.base import Context, Fields
+from prefix_audit.captures.exchange import Exchange, Skipped, Source
+from prefix_audit.captures.formats import READERS
+from prefix_audit.captures.formats.base import UNRECOGNISED, Context, Fields
+from prefix_audit.captures.formats.raw_bodies import RawBodies
 from prefix_audit.captures.formats.transcript import Transcript
-from prefix_audit.captures.inputs import STDIN, Input, label_inside
-from prefix_audit.dialects import is_request_body
-from prefix_audit.errors import AuditError, BadRecordError
-from prefix_audit.jsonio import Json, as_object
+from prefix_audit.captures.inputs import Input
+from prefix_audit.captures.records import DAMAGED, Records
+from prefix_audit.jsonio import Json
 from prefix_audit.privacy.names import Namer
 
-UNRECOGNISED = "no request in it (name its place with --body-field)"
-# A compression bomb is one endless record, or an endless run of useless ones.
-MAX_USELESS_RECORDS = 100_000
-MAX_USELESS_BYTES = 512 * 2**20
-_BUFFER_BYTES = 2**20
-_CAPTURE_SUFFIXES = {".jsonl", ".ndjson", ".json", ".har"}
+_CAPTURE_SUFFIXES = {".jsonl", ".ndjson", ".har"}
+# Rows that say what they are, and are no requests: a transcript's bookkeeping, or this tool's own output.
+_OTHER_ROW = "a row of another kind, with no request in it"
+_TELLING_FIELDS = ("type", "key_id", "keyId")
 
 
 class Ignored(Struct):
@@ -37,15 +30,18 @@ class Ignored(Struct):
 Item = Exchange | Skipped | Ignored
 
 
-def open_raw(source: Input) -> IO[bytes]:
-    if source.content is not None:
-        return io.BufferedReader(io.BytesIO(source.content))
-    if source.path == STDIN:
-        return sys.stdin.buffer
-    try:
-        return Path(source.path).open("rb", buffering=_BUFFER_BYTES)
-    except OSError as error:
-        raise AuditError(f"cannot read {source.label}: {error.strerror}") from None
+def _shows_a_capture(skipped: Skipped, suffixes: set[str]) -> bool:
+    """Whether a bad record is evidence that a file found in a folder is a capture, and a broken one."""
+    if skipped.reason == _OTHER_ROW:
+        return False
+    if suffixes & _CAPTURE_SUFFIXES:
+        return True
+    is_unreadable = skipped.reason in (framing.CUT_OFF, DAMAGED) or "save it as UTF-8" in skipped.reason
+    return (
+        skipped.reason != UNRECOGNISED
+        if ".json" in suffixes
+        else is_unreadable and bool(suffixes - {".txt", ".md"})
+    )
 
 
 class CaptureReader:
@@ -57,106 +53,53 @@ class CaptureReader:
     def read(self, source: Input, only_lines: Set[int] | None = None) -> Iterator[Item]:
         """`only_lines` is a hint: other lines are left unparsed where the format allows."""
         if source.is_raw_bodies:
-            yield from self._read_raw_bodies(Path(source.path))
+            yield from RawBodies(Path(source.path), self._namer, self._decoder).read()
             return
         items = self._read_file(source, only_lines)
         if source.was_typed or source.span:
             yield from items
             return
-        # A folder also holds settings, notes and tool output. Only a broken capture is worth a warning.
-        held: list[Item] = []
-        is_named_like_a_capture = bool(_CAPTURE_SUFFIXES.intersection(Path(source.path).suffixes))
+        # A folder also holds settings, notes and tool output.
+        held, suffixes = [], set(Path(source.path).suffixes)
         for item in items:
             held.append(item)
-            if not isinstance(item, Skipped) or (is_named_like_a_capture and item.reason != UNRECOGNISED):
+            if not isinstance(item, Skipped) or _shows_a_capture(item, suffixes):
                 yield from held
                 yield from items
                 return
-            if len(held) > 50 and not is_named_like_a_capture:
+            if len(held) > 1000:
                 break
         if held:
             yield Ignored()
 
-    def _records(self, source: Input) -> Iterator[tuple[Source, bytes | Skipped]]:
-        number = 1
-        with ExitStack() as stack:
-            raw = stack.enter_context(open_raw(source))
+    def _read_file(self, source: Input, only_lines: Set[int] | None) -> Iterator[Exchange | Skipped]:
+        records, transcript = Records(source, self._decoder, only_lines), Transcript()
+        # Such rows are expected in a transcript, which may show itself only later.
+        other_rows: list[Skipped] = []
+        is_empty = True
+        for place, value in records:
+            is_empty = False
             try:
-                stream = raw if source.span else stack.enter_context(xopen(raw, "rb", threads=0))
-                for record in (
-                    framing.span_lines(raw, *source.span) if source.span else framing.records(stream)
-                ):
-                    yield Source(source.label, number), record
-                    number += 1
-                self.lines_read = number - 1
-                return
-            except framing.LimitError as error:
-                raise UnreadableError(Source(source.label, number), str(error)) from None
-            except BadRecordError as error:
-                reason = str(error)
-            except EOFError:
-                reason = framing.CUT_OFF
-            except MemoryError:
-                raise
-            except Exception:  # Each decompressor has error classes of its own.
-                reason = "damaged, or not compressed as its name says, so the rest is unread"
-        yield Source(source.label, number), Skipped(Source(source.label, number), reason)
-
-    def _values(self, source: Input, only_lines: Set[int] | None = None) -> Iterator[tuple[Source, Any]]:
-        """Each record parsed, or Skipped in its place."""
-        useless_records = useless_bytes = 0
-        previous = b""
-        for place, record in self._records(source):
-            if isinstance(record, Skipped):
-                yield place, record
-                continue
-            value: Any = None
-            if only_lines and place.line > 1 and place.line not in only_lines:
-                continue
-            if not record.isspace() and record:
-                self._decoder.take_invalid_unicode()
-                try:
-                    value = self._decoder.loads(record)
-                except BadRecordError as error:
-                    value = Skipped(place, str(error))
-                if place.line == 1 and isinstance(value, dict) and "type" in value:
+                if not isinstance(value, dict):
+                    yield value if isinstance(value, Skipped) else Skipped(place, UNRECOGNISED)
+                elif not transcript.is_own_row(value) and (yield from self._read_record(value, place)):
+                    records.was_useful()
+                elif any(field in value for field in _TELLING_FIELDS):
                     # A transcript's rows depend on those before them.
-                    only_lines = None
-                yield place, value
-            if isinstance(value, dict) and value and record != previous:
-                useless_records = useless_bytes = 0
-            useless_records, useless_bytes, previous = (
-                useless_records + 1,
-                useless_bytes + len(record),
-                record,
-            )
-            if useless_records > MAX_USELESS_RECORDS or useless_bytes > MAX_USELESS_BYTES:
-                raise UnreadableError(
-                    place,
-                    f"past the limit of {MAX_USELESS_RECORDS:,} lines or "
-                    f"{MAX_USELESS_BYTES // 2**20} MiB in a row that are blank, repeated or not JSON objects",
-                )
-
-    def _read_file(self, source: Input, only_lines: Set[int] | None) -> Iterator[Item]:
-        transcript = Transcript()
-        # Some rows that open a transcript have nothing but a type to tell them by.
-        undecided: list[Skipped] = []
-        for place, value in self._values(source, only_lines):
-            try:
-                if isinstance(value, Skipped):
-                    yield value
-                elif not isinstance(value, dict):
-                    yield Skipped(place, UNRECOGNISED)
-                elif transcript.is_row(value) and "request" not in value:
+                    records.only_lines = None
                     transcript.add(value, place)
-                elif not (yield from self._read_record(value, place)):
-                    if "type" not in value or len(undecided) > 100:
-                        yield Skipped(place, UNRECOGNISED)
-                    elif not transcript.is_recognised:
-                        undecided.append(Skipped(place, UNRECOGNISED))
+                    if transcript.is_recognised:
+                        records.was_useful()
+                    else:
+                        other_rows.append(Skipped(place, _OTHER_ROW))
+                else:
+                    yield Skipped(place, UNRECOGNISED)
             except framing.UNUSABLE as error:
                 yield Skipped(place, framing.reason_for(error))
-        yield from transcript.exchanges() if transcript.is_recognised else undecided
+        self.lines_read = records.count
+        if is_empty and source.was_typed and not source.span:
+            yield Skipped(Source(source.label, 1), "the file is empty")
+        yield from transcript.exchanges() if transcript.is_recognised else other_rows
 
     def _read_record(self, record: Json, place: Source) -> Generator[Exchange, None, bool]:
         context = Context(place, self._decoder, self._fields)
@@ -167,36 +110,3 @@ class CaptureReader:
                     yield exchange
                 return True
         return False
-
-    def _read_document(self, path: Path) -> tuple[Source, Any]:
-        label = label_inside(path, self._namer)
-        place = Source(label, 1)
-        if not path.is_file():
-            return place, Skipped(place, "the index names a file that is missing")
-        return next(self._values(Input(str(path), label)), (place, Skipped(place, framing.CUT_OFF)))
-
-    def _read_raw_bodies(self, folder: Path) -> Iterator[Item]:
-        index, pairs = folder / raw_bodies.INDEX, []
-        if index.is_file():
-            for _, row in self._values(Input(str(index), label_inside(index, self._namer))):
-                if isinstance(row, Skipped):
-                    yield row
-                else:
-                    pairs.append(raw_bodies.pair_from_index(folder, as_object(row)))
-            # The index lists successes, so any other request failed or is still waiting.
-            for path in set(folder.glob(f"*{raw_bodies.REQUEST_SUFFIX}")) - {pair.request for pair in pairs}:
-                yield Exchange(Source(label_inside(path, self._namer), 1), raw_bodies.NAME)
-        else:
-            pairs = raw_bodies.pairs_without_index(folder)
-        for pair in pairs:
-            response = self._read_document(pair.response)[1] if pair.response else None
-            place, body = self._read_document(pair.request)
-            if not is_request_body(body):
-                yield body if isinstance(body, Skipped) else Skipped(place, UNRECOGNISED)
-                continue
-            record = pair.facts | {"response": as_object(response), "url": "/v1/messages"}
-            exchange = wrappers.exchange_of(
-                record, body, Context(place, self._decoder, Fields()), raw_bodies.NAME
-            )
-            exchange.invalid_unicode_at = self._decoder.take_invalid_unicode()
-            yield exchange

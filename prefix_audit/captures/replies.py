@@ -25,7 +25,7 @@ _LONGEST_ERROR = 2000
 
 def read_reply(response: Any, *, has_failed: bool = False) -> Reply:
     if has_failed:
-        return Reply(error=str(response)[:_LONGEST_ERROR])
+        return Reply(has_failed=True, error=str(response)[:_LONGEST_ERROR])
     if isinstance(response, str):
         if not response.lstrip().startswith(("{", "[")):
             return _from_stream(response)
@@ -37,6 +37,8 @@ def read_reply(response: Any, *, has_failed: bool = False) -> Reply:
         return _from_events([as_object(dig(event, "data") or event) for event in response])
     if not isinstance(response, dict):
         return Reply()
+    if response.get("error") and not response.get("usage"):
+        return read_reply(response, has_failed=True)
     if "input_tokens" in response and "output_tokens" not in response:
         return Reply(is_count=True)
     reply = _from_events([response])
@@ -81,6 +83,9 @@ def _from_events(events: list[Json]) -> Reply:
 
 
 def _from_stream(text: str) -> Reply:
+    if text.lstrip().startswith(("event: error", 'data: {"error"', 'data: {"type":"error"')):
+        # The stream opened with a 200 and then gave nothing but an error.
+        return read_reply(text, has_failed=True)
     if ":event-type" in text:
         text = "\n".join(_aws_events(text))
     reply = _from_events(list(_usage_events(text)))

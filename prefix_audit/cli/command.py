@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,16 @@ from typing import Any
 import typer
 
 from prefix_audit.errors import AuditError
+from prefix_audit.privacy import samples
 from prefix_audit.privacy.masking import inert
 
 EXIT_FAILED, EXIT_UNUSABLE, EXIT_INTERRUPTED = 1, 2, 130
 
 
 def say(label: str, message: str) -> None:
-    typer.echo(f"{label}: {inert(message)}", err=True)
+    # Nobody may be listening, and that must not change the result.
+    with suppress(BrokenPipeError):
+        typer.echo(f"{label}: {inert(message)}" if label else message, err=True)
 
 
 def _report(error: Exception) -> None:
@@ -49,6 +53,7 @@ def command(function: Callable[..., int | None]) -> Callable[..., None]:
         if shared:
             arguments["shared"] = shared(**{field.name: arguments.pop(field.name) for field in fields})
         try:
+            samples.delete_expired()
             code = function(**arguments)
         except KeyboardInterrupt:
             code = EXIT_INTERRUPTED

@@ -52,7 +52,7 @@ def main() -> None:
     try:
         app(prog_name="prefix-audit")
     except SystemExit as exit:
-        for stream in (sys.stdout, sys.stderr):
+        for stream in filter(None, (sys.stdout, sys.stderr)):
             with suppress(OSError):
                 stream.flush()
         # Every file is closed by now, and freeing the objects one by one takes a tenth of a second.

@@ -1,8 +1,11 @@
 """Turn a command's options into an analysis, and its result into output."""
 
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,20 +16,17 @@ from prefix_audit.analysis.audit import Setup, run_audit
 from prefix_audit.analysis.workers import Execution
 from prefix_audit.cache.prices import Prices, load_price_data
 from prefix_audit.cache.profiles import Providers
-from prefix_audit.captures.exchange import parse_time
-from prefix_audit.captures.formats import raw_bodies
 from prefix_audit.captures.formats.base import Fields
-from prefix_audit.captures.inputs import STDIN, Input, find_inputs
-from prefix_audit.captures.read import open_raw
+from prefix_audit.captures.inputs import STDIN, Input, find_inputs, is_raw_body
+from prefix_audit.captures.records import open_raw
 from prefix_audit.cli.command import say
 from prefix_audit.cli.options import AuditOptions
 from prefix_audit.cli.progress import ReadingProgress
-from prefix_audit.config import load_config
+from prefix_audit.config import FILE_NAME, load_config
 from prefix_audit.errors import AuditError
 from prefix_audit.files import write_atomically
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import Tally
-from prefix_audit.privacy import samples
 from prefix_audit.privacy.key import KEY_VARIABLE, load_key
 from prefix_audit.privacy.names import Namer
 from prefix_audit.tokens.counter import ESTIMATE, TokenizerChoice
@@ -46,7 +46,7 @@ def choose_format(given: str | None, output: Path | None, choices: Sequence[str]
     )
     if given or implied in choices:
         return given or implied
-    if implied in ("json", "jsonl", "html", "csv", "parquet", "sarif", "junit"):
+    if implied in ("json", "jsonl", "html", "csv", "parquet", "sarif", "junit", "gz", "xz", "zst"):
         raise AuditError(
             f"this command does not write {implied}", "choose a --format from " + ", ".join(choices)
         )
@@ -56,11 +56,15 @@ def choose_format(given: str | None, output: Path | None, choices: Sequence[str]
 def warn_of_skipped(tally: Tally) -> None:
     for each in tally.skipped[:_MOST_WARNINGS]:
         say("warning", f"{each.source}: skipped: {each.reason}")
+    if any(each.source.file.startswith("hmac:") for each in tally.skipped):
+        say("  help", "--reveal names shows which files these are")
     for reason, count in tally.skip_reasons.items() if tally.skip_reasons.total() > _MOST_WARNINGS else ():
         say("warning", f"{count:,} skipped in all: {reason}")
 
 
 def write_stdout(chunks: Iterable[bytes]) -> None:
+    if not sys.stdout:
+        raise AuditError("standard output is closed")
     try:
         sys.stdout.buffer.writelines(chunks)
         sys.stdout.buffer.flush()
@@ -73,19 +77,23 @@ def _import_slow_modules() -> None:
     """Called while the workers read, so that it costs no time."""
     import_module("prefix_audit.reports")
     load_price_data()
+    # polars takes Ctrl-C over in a way that would not end a wait for input.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
 
 def _time(text: str, flag: str) -> float | None:
-    if text and (seconds := parse_time(text)) is None:
+    try:
+        moment = datetime.fromisoformat(text) if text else None
+    except ValueError:
         raise AuditError(
             f"{flag} {text} is not a time", "write it like 2027-01-31 or 2027-01-31T09:00:00+08:00"
-        )
-    return seconds if text else None
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
 
 
 class Session:
     def __init__(self, options: AuditOptions) -> None:
-        samples.delete_expired()
         self.options, self.config = options, load_config(options.config)
         key, is_kept = load_key()
         if not is_kept:
@@ -150,9 +158,13 @@ class Session:
     def refuse_overwriting(self, output: Path | None) -> None:
         if not (output and output.is_file()):
             return
+        options = self.options
+        settings = (options.config, options.chat_template, options.tokenizer, FILE_NAME, "pyproject.toml")
+        if any(Path(each).is_file() and output.samefile(each) for each in settings if each):
+            raise AuditError(f"{output} holds settings, and would be overwritten", "write somewhere else")
         for source in self._inputs:
             if source.is_raw_bodies:
-                is_input = raw_bodies.belongs(output) and output.parent.samefile(source.path)
+                is_input = is_raw_body(output) and output.parent.samefile(source.path)
             else:
                 is_input = os.path.samestat(
                     output.stat(), os.fstat(0) if source.path == STDIN else Path(source.path).stat()

@@ -42,7 +42,6 @@ def stabilize(
     prefix-audit stabilize turn1.json --to openai --dialect responses
     """
     import orjson
-    import typer
 
     from prefix_audit import stabilizer
     from prefix_audit.analysis.notes import counted
@@ -83,4 +82,4 @@ def stabilize(
         )
         say("audit", f"wrote {audit}")
     for record in () if audit else stripped:
-        typer.echo(orjson.dumps(record), err=True)
+        say("", orjson.dumps(record).decode())

@@ -66,6 +66,9 @@ def detect(body: Json, url: str = "") -> Dialect:
     if any(dig(each, "role") in ("tool", "developer") or dig(each, "tool_calls") for each in messages):
         return chat.DIALECT
     opens_with_system = bool(messages) and dig(messages[0], "role") == "system"
+    # Messages demands max_tokens, and has no routes such as "anthropic/" in its model names.
+    if opens_with_system and ("max_tokens" not in body or "/" in str(body.get("model"))):
+        return chat.DIALECT
     is_claude = claude_model(str(body.get("model")))
     return (
         anthropic.DIALECT if is_claude or ("max_tokens" in body and not opens_with_system) else chat.DIALECT

@@ -61,11 +61,6 @@ def _render_block(block: Block, is_native: bool) -> Json:
 
 def _render_message(message: Message, is_native: bool) -> Json:
     blocks = message.blocks
-    if not is_native:
-        # Only Claude can sign thinking, and the API refuses empty text.
-        blocks = [
-            block for block in blocks if block.type != "reasoning" and (block.type != "text" or block.text)
-        ]
     content: Any = [_render_block(block, is_native) for block in blocks]
     if message.is_plain and len(blocks) == 1 and blocks[0].type == "text" and not blocks[0].marker:
         content = blocks[0].text

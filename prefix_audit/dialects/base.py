@@ -120,7 +120,9 @@ def merged_turns(messages: Iterable[Message]) -> list[Message]:
     merged: list[Message] = []
     for message in messages:
         if merged and merged[-1].role == message.role:
-            merged[-1] = Message(message.role, merged[-1].blocks + message.blocks)
+            # Results must open a user turn.
+            blocks = sorted(merged[-1].blocks + message.blocks, key=lambda block: block.type != "tool_result")
+            merged[-1] = Message(message.role, blocks)
         elif message.blocks:
             merged.append(message)
     return merged

@@ -111,8 +111,7 @@ def _render_tool(data: Json) -> Json:
 def _render_list(blocks: list[Block], render: Callable[[Json], Json], is_native: bool) -> list[Json]:
     items = []
     for block in blocks:
-        if block.type != "reasoning":
-            items.append(block.native if is_native and block.native else render(block.data))
+        items.append(block.native if is_native and block.native else render(block.data))
         if block.marker:
             items.append({"cachePoint": {"type": "default"} | present(ttl=block.marker.get("ttl"))})
     return items

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 from msgspec import structs
+from xxhash import xxh32_digest
 
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import PROMPT_ROLE, TOOLS_ROLE, Form, Piece
@@ -24,6 +25,7 @@ from prefix_audit.prefix.ir import (
 )
 from prefix_audit.tokens.counter import Counter
 
+_STRETCH_BYTES = 128
 _KNOWN_ROLES = ("user", "assistant", *SYSTEM_ROLES)
 _FORMS = {
     "tool_use": Form.CALL,
@@ -69,6 +71,12 @@ def _result_digests(shown: Json, wire_json: bytes) -> dict[str, Any]:
     }
 
 
+def _stretches(text: bytes, role: str) -> bytes:
+    """Whole stretches only, and long enough that their hashes give no text away."""
+    size = _STRETCH_BYTES if role in (PROMPT_ROLE, TOOLS_ROLE) else 4 * _STRETCH_BYTES
+    return b"".join([xxh32_digest(text[end - size : end]) for end in range(size, len(text) + 1, size)])
+
+
 def _collapsed(text: str) -> bytes:
     return b" ".join(text.encode().split())
 
@@ -88,7 +96,8 @@ class PieceMaker:
             placed = self._made[key] = tuple(make())
             for index, piece in enumerate(placed):
                 piece.place, piece.counter, piece.opens_block = place, self._counter_id, index == 0
-                edges = bytes([piece.opens_message, piece.opens_block, piece is placed[-1]])
+                piece.closes_block = piece is placed[-1]
+                edges = bytes([piece.opens_message, piece.opens_block, piece.closes_block])
                 piece.wire = digest(piece.content, piece.wire, piece.role.encode(), edges)
         self._made[key, place] = placed
         return placed
@@ -112,6 +121,7 @@ class PieceMaker:
             tool=self._namer.tool(tool.name),
             trait=digest(orjson.dumps(without(canonical, "name"))),
             is_deferred=bool(tool.data.get("defer_loading")),
+            stretches=_stretches(wire_json, TOOLS_ROLE),
             tool_name_length=len(tool.name),
             has_odd_tool_name="input_schema" in tool.data and not _PLAIN_NAME.fullmatch(tool.name),
         )
@@ -142,6 +152,7 @@ class PieceMaker:
             any_spacing=spacing,
             canonical=spacing if canonical is text else digest(_collapsed(canonical)),
             is_dynamic=section.is_dynamic,
+            stretches=_stretches(text.encode(), role),
         )
         if section.kind == kinds.ATTRIBUTION:
             piece.trait = digest(dynamic.mask_cch(text).encode())
@@ -214,6 +225,7 @@ class PieceMaker:
                 canonical=digests["any_spacing"],
                 tool=self._namer.tool(block.name) if is_call else "",
                 trait=digest(as_text(block.data.get("id")).encode()) if is_call else b"",
+                stretches=_stretches(wire_json, role),
                 has_image=any(part.get("type") == "image" for part in parts),
             )
         ]

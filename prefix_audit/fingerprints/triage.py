@@ -41,7 +41,7 @@ class Triage:
             return True
         elif _is_token_count(item):
             self.tally.token_counts += 1
-        elif item.method == "POST" and is_inference_url(item.url):
+        elif item.method in ("POST", "") and is_inference_url(item.url):
             self.skip(Skipped(item.source, "the request's body was not recorded, or has no list of messages"))
         else:
             self.tally.other_traffic += 1

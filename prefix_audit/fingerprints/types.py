@@ -12,6 +12,7 @@ from prefix_audit.prefix.segments import segment_id
 # The role of a piece that stands before the messages.
 TOOLS_ROLE, PROMPT_ROLE = "tools", "prompt"
 NO_LINK = -1
+STRETCH_HASH_BYTES = 4
 
 
 class Form(StrEnum):
@@ -54,6 +55,9 @@ class Piece(Struct, eq=False, kw_only=True, gc=False):
     trait: bytes = b""
     opens_message: bool = False
     opens_block: bool = True
+    closes_block: bool = True
+    # A short hash of each stretch of its text, which shows how far two pieces agree.
+    stretches: bytes = b""
     is_dynamic: bool = False
     is_deferred: bool = False
     has_image: bool = False
@@ -100,6 +104,7 @@ class Fingerprint(Struct, eq=False, kw_only=True):
     source: Source
     request_id: str | None
     status: int | None
+    has_failed: bool
     started: float | None
     answered: float | None
     usage: Usage | None
@@ -114,6 +119,7 @@ class Fingerprint(Struct, eq=False, kw_only=True):
     agent: bytes
     is_subagent: bool
     destination: bytes
+    has_url: bool
     # The provider that the record names, and how it does.
     provider: str
     provider_evidence: str
@@ -137,10 +143,6 @@ class Fingerprint(Struct, eq=False, kw_only=True):
     history_markers: tuple[Marker, ...] = ()
     # The same wherever the exchange is met. Empty when it cannot be told from a retry.
     identity: bytes = b""
-
-    @property
-    def has_failed(self) -> bool:
-        return (self.status or 200) >= 300
 
     @property
     def history_key(self) -> str:

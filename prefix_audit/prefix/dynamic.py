@@ -8,15 +8,19 @@ ATTRIBUTION = re.compile(rf"{ATTRIBUTION_NAME}:(?:(?: ?\w+=[^;\s]*;?)+ *|[^\n]*)
 _CCH = re.compile(r"(?<=cch=)[^;\s]{5}")
 
 _TEMP_ROOT = r"(?:(?<![\w.])(?:/private)?(?:/var)?/(?:tmp|folders)/|\\(?:Temp|TEMP)\\)"
+_CLOCK = r"\d\d?:\d\d(?::\d\d)?(?: ?[AP]M)?"
 _VALUE = re.compile(
     "|".join(
         [
             rf"(?P<path>{_TEMP_ROOT}[^\s\"'`)>,;]*[\w/])",
             r"(?P<uuid>\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b)",
             r"(?P<time>\b\d{4}[-/]\d\d[-/]\d\d[T ,]{1,2}\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
-            r"|(?<![\d:])\d\d?:\d\d:\d\d\b(?!:)"
+            rf"|\b[A-Z][a-z]{{2,8}},? \d\d?,? \d{{4}},? (?:at )?{_CLOCK}"
+            # A bare time of day may be opening hours, so it needs a word that says it is the present one.
+            rf"|(?i:\b(?:current (?:local )?time|the time is|time:|timestamp|now)[^\n\d]{{0,12}}){_CLOCK}"
             r"|(?<![\w.])1[6-9]\d{8}(?:\d{3}|\.\d+)?\b)",
-            r"(?P<session>\b(?:session|sess|trace|req)[_-](?=[A-Za-z]*\d)[A-Za-z0-9]{6,}\b)",
+            r"(?P<session>\b(?:session|sess|trace|req)[_-](?=[A-Za-z]*\d)[A-Za-z0-9]{6,}\b"
+            r"|(?i:\b(?:session|trace|request|run)[ _-]?id\b[:= ]+)(?=[\w-]*\d)[\w-]{4,})",
         ]
     )
 )

@@ -93,6 +93,14 @@ def may_follow(before: str, role: str) -> bool:
     return not ((role == "system" and before in ("", "assistant")) or (role == "user" and before == "system"))
 
 
-def misplaced_system_messages(messages: list[Message]) -> bool:
-    roles = ["", *(message.role for message in messages if message.blocks)]
-    return not all(map(may_follow, roles, roles[1:]))
+def misplaced_system_messages(messages: list[Message]) -> set[int]:
+    misplaced: set[int] = set()
+    before, run = "", []
+    for index, message in enumerate(messages):
+        if message.role in SYSTEM_ROLES:
+            run += [index] if message.blocks else []
+            misplaced.update(() if may_follow(before, "system") else run)
+        elif message.blocks:
+            misplaced.update(() if may_follow("system", message.role) else run)
+            before, run = message.role, []
+    return misplaced

@@ -99,6 +99,10 @@ def cut_message(text: str, *, is_system: bool) -> list[Section]:
 def canonical_text(section: Section) -> str:
     if section.kind == kinds.ATTRIBUTION:
         return ""
+    if section.kind == kinds.MCP and section.name:
+        # The heading goes with whichever server is first, and the closing tag with the last.
+        own = _SERVER.search(section.text)
+        return section.text[own.start() if own else 0 :].rstrip().removesuffix(REMINDER_CLOSE)
     return dynamic.mask_values(section.text) if section.kind in _MAY_HOLD_VALUES else section.text
 
 

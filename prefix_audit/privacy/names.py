@@ -21,12 +21,14 @@ BUILTIN_TOOLS = frozenset(
 )
 
 # Paths, ARNs and fine-tune ids hold account and project names, so they do not match.
+_FAMILY = (
+    r"(?i:claude|gpt|o\d|qwen|glm|deepseek|kimi|llama|meta-llama|mistral|gemini|gemma|grok|minimax|smollm)"
+)
 _PUBLIC_MODEL = re.compile(
-    r"(?!ft:|arn:|home/|Users/|accounts/|projects/)[A-Za-z0-9][\w.-]*(?:/\w[\w.-]*){0,2}"
-    r"(?:[:@][\w.-]+){0,2}(?:\[1m\])?",
+    rf"(?!ft:|arn:)(?:(?:\w[\w-]*/){{1,2}}(?={_FAMILY})(?!.*\.gguf))?[A-Za-z0-9][\w.-]*(?:[:@][\w.-]+){{0,2}}(?:\[1m\])?",
     re.ASCII,
 )
-_PROVIDER_ID = re.compile(r"(?:req|msg|chatcmpl|resp|gen)[_-][\w-]{1,64}", re.ASCII)
+_PROVIDER_ID = re.compile(r"(?:req|msg|chatcmpl|resp)[_-](?:(?:bdrk_|vrtx_)?[A-Za-z0-9]{1,64}|[0-9a-f-]{36})")
 
 
 class Namer(Struct, frozen=True):

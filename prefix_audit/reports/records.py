@@ -106,7 +106,7 @@ def as_telemetry(profiled: Profiled, options: ReportOptions) -> Iterator[bytes]:
 
 def as_json(profiled: Profiled, options: ReportOptions) -> Iterator[bytes]:
     summary = msgspec.json.format(_encode(profiled.advised_summary))
-    yield b'{"schema_version": %d,\n"summary": %s,\n"records": [' % (SCHEMA_VERSION, summary)
+    yield b'{\n"schema_version": %d,\n"summary": %s,\n"records": [' % (SCHEMA_VERSION, summary)
     for index, record in enumerate(profiled.records()):
         yield (b",\n" if index else b"\n") + _encode(record)
     yield b"\n]}\n"

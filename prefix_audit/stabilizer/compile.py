@@ -5,7 +5,6 @@ from functools import cache
 from hashlib import sha256
 from typing import get_args
 
-import orjson
 from msgspec import Struct
 
 from prefix_audit import dialects
@@ -24,7 +23,9 @@ _SYSTEM_MODES = {
     "chat": ("messages_system", "developer_message"),
     "responses": ("instructions", "developer_message", "messages_system"),
 }
+_CLAUDE_DIALECTS = ("anthropic", "converse")
 _CLOUD_MODEL = re.compile(r"^(?:[a-z-]+\.)?anthropic\.|-v\d+(?::\d+)?$")
+_KEY_CHARACTERS = 512
 _CLOUD_FIELDS = ("anthropic_version", "anthropic_beta")
 
 BOUND_THINKING = (
@@ -82,6 +83,8 @@ def stabilize(
     before = _signed_prefix(request)
     warnings = _drop_untranslatable(request, dialect, style)
 
+    if dialect in _CLAUDE_DIALECTS and request.dialect not in _CLAUDE_DIALECTS:
+        steps.fit_for_claude(request)
     steps.lift_leading_system(request)
     taken = steps.take_attribution(request)
     steps.tidy_system(request)
@@ -96,7 +99,7 @@ def stabilize(
     originals = steps.shorten_tool_names(request, profile.max_tool_name) if profile.max_tool_name else {}
     steps.stabilize_tools(request)
     steps.sort_call_inputs(request)
-    rewrites = steps.rewrite_roles(request, _accepted_roles(request, profile, dialect))
+    rewrites = _rewrite_roles(request, profile, dialect, warnings)
     place_markers(request, profile, dialect)
 
     claude = claude_model(request.model)
@@ -139,11 +142,23 @@ def _target(
     )
 
 
-def _accepted_roles(request: Request, profile: Profile, dialect: str) -> tuple[str, ...]:
+def _rewrite_roles(request: Request, profile: Profile, dialect: str, warnings: list[str]) -> int:
     is_unsafe = profile.rewrites_later_system or profile.later_system != "in_place" or dialect == "converse"
-    if is_unsafe or (profile.follows_claude_rules and misplaced_system_messages(request.messages)):
-        return "user", "assistant"
-    return profile.allowed_message_roles
+    accepted = ("user", "assistant") if is_unsafe else profile.allowed_message_roles
+    for message in request.messages:
+        has_settings = message.extra.keys() - {"output_config", "type", "name"} or any(
+            each.type.startswith("tool_") for each in message.blocks
+        )
+        if message.role == "system" and "system" not in accepted and (has_settings or not message.blocks):
+            warnings.append(
+                "settings and tool changes on system messages no longer take effect on the target"
+            )
+            break
+    return steps.rewrite_roles(
+        request,
+        accepted,
+        misplaced_system_messages(request.messages) if profile.follows_claude_rules else set(),
+    )
 
 
 def _signed_prefix(request: Request) -> bytes:
@@ -165,7 +180,7 @@ def _drop_untranslatable(request: Request, dialect: str, style: Style) -> list[s
         warnings.append(
             "tools that the original provider runs itself have no form in this dialect and were left out"
         )
-    keeps_thinking = dialect in ("anthropic", "converse") or (dialect == "chat" and style.takes_reasoning)
+    keeps_thinking = dialect in _CLAUDE_DIALECTS or (dialect == "chat" and style.takes_reasoning)
     kept = ("thinking",) if keeps_thinking else ()
     types = {block.type for message in request.messages for block in message.blocks}
     if types.intersection(THINKING_TYPES).difference(kept) or any(
@@ -183,8 +198,9 @@ def _for_endpoint(body: Json, request: Request, profile: Profile, dialect: str) 
             else body
         )
     if profile.cache_boundary_policy == "gateway_prefix_hash" and profile.uses_cache_key:
-        prefix = [tool.data for tool in request.tools], "\n".join(block.text for block in request.system)
-        key = body.get("prompt_cache_key") or sha256(orjson.dumps(prefix)).hexdigest()[:32]
+        # The key separates caches, so it must outlast changes of tools and of the prompt's later parts.
+        opening = " ".join(" ".join(block.text for block in request.system).split())[:_KEY_CHARACTERS]
+        key = body.get("prompt_cache_key") or sha256(opening.encode()).hexdigest()[:32]
         body = without(body, "prompt_cache_key") | {"prompt_cache_key": key}
     if dialect != "anthropic":
         return body

@@ -1,6 +1,7 @@
 """The stabilizer's steps. Each replaces parts of a request and never edits the JSON it was parsed from."""
 
 import re
+from collections.abc import Set
 from hashlib import sha256
 from typing import Literal
 
@@ -103,7 +104,7 @@ def stabilize_tools(request: Request) -> None:
 def sort_call_inputs(request: Request) -> None:
     for message in request.messages:
         for block in message.blocks:
-            if block.type == "tool_use" and not block.native and "input" in block.data:
+            if block.type == "tool_use" and "input" in block.data:
                 block.data = block.data | {"input": sorted_keys(block.data["input"])}
 
 
@@ -129,15 +130,31 @@ def shorten_tool_names(request: Request, longest: int) -> dict[str, str]:
     return originals
 
 
-def rewrite_roles(request: Request, accepted: tuple[str, ...]) -> int:
+def fit_for_claude(request: Request) -> None:
+    """What the other APIs allow and Claude's do not."""
+    for message in request.messages:
+        message.blocks = [
+            block
+            for block in message.blocks
+            if block.type != "reasoning" and (block.type != "text" or block.text)
+        ]
+        for block in message.blocks:
+            if key := {"tool_use": "id", "tool_result": "tool_use_id"}.get(block.type):
+                block.data = block.data | {key: re.sub(r"[^A-Za-z0-9_-]", "_", str(block.data.get(key)))}
+    request.messages = [message for message in request.messages if message.blocks]
+    if isinstance(temperature := request.settings.get("temperature"), int | float):
+        request.settings = request.settings | {"temperature": min(temperature, 1)}
+
+
+def rewrite_roles(request: Request, accepted: tuple[str, ...], misplaced: Set[int] = frozenset()) -> int:
     """In place: moving a system message to the front would break the cache on every new one."""
     messages, count = [], 0
-    for message in request.messages:
-        if message.role in accepted:
+    for index, message in enumerate(request.messages):
+        if message.role in accepted and index not in misplaced:
             messages.append(message)
             continue
         count += 1
-        if message.role == "developer" and "system" in accepted:
+        if message.role == "developer" and "system" in accepted and index not in misplaced:
             messages.append(structs.replace(message, role="system"))
         elif blocks := _without_empty(message.blocks):
             wrapped = [

@@ -8,6 +8,8 @@ from prefix_audit.captures.decode import Decoder
 from prefix_audit.captures.exchange import Exchange, Source
 from prefix_audit.jsonio import Json
 
+UNRECOGNISED = "no request in it (--body-field names its place)"
+
 
 class Fields(Struct, frozen=True):
     """Dotted paths into the records of a log that no reader knows."""

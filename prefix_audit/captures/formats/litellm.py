@@ -33,7 +33,8 @@ def _body(record: Json, endpoint: str) -> Json:
 
 
 def read(record: Json, context: Context) -> list[Exchange] | None:
-    if "call_type" not in record or "startTime" not in record:
+    # Spend logs have the same fields, and the whole request where the wrappers find it.
+    if "call_type" not in record or "startTime" not in record or record.get("proxy_server_request"):
         return None
     endpoint = _ENDPOINTS.get(as_text(record["call_type"]))
     # An answer from LiteLLM's own response cache never reached a provider.

@@ -50,7 +50,7 @@ class LoggedRequests:
         self._latest.notes = []
 
     def add(self, row: Json) -> None:
-        kind, message = row["type"], as_object(row.get("message"))
+        kind, message = row.get("type"), as_object(row.get("message"))
         if kind == "api-request-shape":
             self._shapes[as_text(row.get("shapeHash"))] = as_object(row.get("shape"))
         elif kind == "api-request-blob":

@@ -3,52 +3,113 @@
 Its index pairs each request file with its response. Clients before 2.1.274 write none.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
-from prefix_audit.jsonio import Json
+from prefix_audit.captures.decode import Decoder
+from prefix_audit.captures.exchange import Exchange, Skipped, Source
+from prefix_audit.captures.formats.base import UNRECOGNISED, Context, Fields
+from prefix_audit.captures.formats.wrappers import exchange_of
+from prefix_audit.captures.framing import CUT_OFF
+from prefix_audit.captures.inputs import INDEX, REQUEST_SUFFIX, RESPONSE_SUFFIX, Input, label_inside
+from prefix_audit.captures.records import Records
+from prefix_audit.dialects import is_request_body
+from prefix_audit.jsonio import Json, as_object
+from prefix_audit.privacy.names import Namer
 
 NAME = "raw bodies"
-INDEX = "index.jsonl"
-REQUEST_SUFFIX, RESPONSE_SUFFIX = ".request.json", ".response.json"
 
 
-class Pair(Struct):
+class _Pair(Struct):
     request: Path
     response: Path | None = None
     # The index row, or what the files' own times can tell.
     facts: Json = {}
 
 
-def belongs(path: Path) -> bool:
-    return path.name == INDEX or path.name.endswith((REQUEST_SUFFIX, RESPONSE_SUFFIX))
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0
 
 
-def pair_from_index(folder: Path, row: Json) -> Pair:
-    # Only the last part of a name is used, so an index cannot point outside its folder.
-    request, response = (folder / Path(str(row.get(key))).name for key in ("request_file", "response_file"))
-    return Pair(request, response if response.is_file() else None, row)
+def _by_size(requests: list[Path]) -> list[_Pair]:
+    """A conversation's requests only grow, so size is the best order where there are no times."""
+    return [_Pair(path) for path in sorted(requests, key=_size)]
 
 
-def pairs_without_index(folder: Path) -> list[Pair]:
+def _pairs_by_time(requests: list[Path], responses: list[Path]) -> list[_Pair]:
     """File times pair a response with the one request that was waiting for it, if they are original."""
-    times = {path: path.stat().st_mtime for path in sorted(folder.iterdir()) if belongs(path)}
+    times = {path: path.stat().st_mtime for path in (*requests, *responses)}
     files = sorted(times, key=times.__getitem__)
     is_request = [path.name.endswith(REQUEST_SUFFIX) for path in files]
-    was_copied = sum(is_request) > 1 and is_request in (sorted(is_request), sorted(is_request, reverse=True))
+    was_copied = len(requests) > 1 and is_request in (sorted(is_request), sorted(is_request, reverse=True))
     if was_copied:
-        # A conversation's requests only grow, so size is the best order left.
-        requests = (path for path in files if path.name.endswith(REQUEST_SUFFIX))
-        return [Pair(path) for path in sorted(requests, key=lambda path: path.stat().st_size)]
-    pairs: list[Pair] = []
+        return _by_size(requests)
+    pairs: list[_Pair] = []
     waiting, is_ambiguous = 0, False
     for path, is_a_request in zip(files, is_request, strict=True):
         if is_a_request:
-            pairs.append(Pair(path, facts={"timestamp": times[path]}))
+            pairs.append(_Pair(path, facts={"timestamp": times[path]}))
             is_ambiguous, waiting = waiting > 0, waiting + 1
         elif waiting:
             if not is_ambiguous:
                 pairs[-1].response = path
             waiting -= 1
     return pairs
+
+
+class RawBodies:
+    def __init__(self, folder: Path, namer: Namer, decoder: Decoder) -> None:
+        self._folder, self._namer, self._decoder = folder, namer, decoder
+
+    def _records(self, path: Path) -> Records:
+        return Records(Input(str(path), label_inside(path, self._namer)), self._decoder)
+
+    def _document(self, path: Path) -> tuple[Source, Any]:
+        place = Source(label_inside(path, self._namer), 1)
+        if not path.is_file():
+            return place, Skipped(place, "the index names a file that is missing")
+        return next(iter(self._records(path)), (place, Skipped(place, CUT_OFF)))
+
+    def _pair_of(self, row: Json) -> _Pair:
+        # Only the last part of a name is used, so an index cannot point outside its folder.
+        request, response = (
+            self._folder / Path(str(row.get(key))).name for key in ("request_file", "response_file")
+        )
+        return _Pair(request, response if response.is_file() else None, row)
+
+    def read(self) -> Iterator[Exchange | Skipped]:
+        requests, responses = (
+            sorted(self._folder.glob(f"[!.]*{each}")) for each in (REQUEST_SUFFIX, RESPONSE_SUFFIX)
+        )
+        pairs = []
+        index = self._records(self._folder / INDEX) if (self._folder / INDEX).is_file() else None
+        for _, row in index or ():
+            if isinstance(row, Skipped):
+                yield row
+            elif index:
+                index.was_useful()
+                pairs.append(self._pair_of(as_object(row)))
+        if not pairs:
+            pairs = _pairs_by_time(requests, responses)
+        answered, sizes = {pair.request for pair in pairs}, {_size(pair.request) for pair in pairs}
+        unlisted = [path for path in requests if path not in answered]
+        # The index lists successes, so another file of the same size is a failed attempt at one of them.
+        yield from (Exchange(Source("", 1), NAME) for path in unlisted if _size(path) in sizes)
+        for pair in [*pairs, *_by_size([path for path in unlisted if _size(path) not in sizes])]:
+            yield from self._exchange(pair)
+
+    def _exchange(self, pair: _Pair) -> Iterator[Exchange | Skipped]:
+        response = self._document(pair.response)[1] if pair.response else None
+        if isinstance(response, Skipped):
+            yield response
+        place, body = self._document(pair.request)
+        if not is_request_body(body):
+            yield body if isinstance(body, Skipped) else Skipped(place, UNRECOGNISED)
+            return
+        record = pair.facts | {"response": as_object(response), "url": "/v1/messages"}
+        exchange = exchange_of(record, body, Context(place, self._decoder, Fields()), NAME)
+        exchange.invalid_unicode_at = self._decoder.take_invalid_unicode()
+        yield exchange

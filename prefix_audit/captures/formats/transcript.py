@@ -30,11 +30,13 @@ class Transcript:
         self._requests = LoggedRequests()
 
     @staticmethod
-    def is_row(row: Json) -> bool:
-        return ("sessionId" in row or "leafUuid" in row or "parentUuid" in row) and "type" in row
+    def is_own_row(row: Json) -> bool:
+        return (
+            "parentUuid" in row or "leafUuid" in row or ("message" in row and "sessionId" in row)
+        ) and "type" in row
 
     def add(self, row: Json, source: Source) -> None:
-        self.is_recognised = True
+        self.is_recognised = self.is_recognised or self.is_own_row(row)
         self._requests.add(row)
         parent = row.get("parentUuid") or row.get("logicalParentUuid")
         before = self._positions.get(as_text(parent)) or _Position()
@@ -42,7 +44,7 @@ class Transcript:
         after = _Position(before.reply_id, before.follows_compaction or is_compaction, row.get("timestamp"))
         message = as_object(row.get("message"))
         # The client writes its own notices as replies of a model named <synthetic>.
-        if row["type"] == "assistant" and message.get("id") and message.get("model") != "<synthetic>":
+        if row.get("type") == "assistant" and message.get("id") and message.get("model") != "<synthetic>":
             after.reply_id, after.follows_compaction = str(message["id"]), False
             self._add_reply(row, source, before)
         if uuid := as_text(row.get("uuid")):

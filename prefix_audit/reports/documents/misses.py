@@ -76,7 +76,7 @@ def misses_and_findings(summary: Summary, options: ReportOptions) -> Document:
     parts = [*_ranked(summary, "avoidable", options), *_ranked(summary, "conditional", options)]
     if expected := [_expected_row(each) for each in summary.misses if each.kind == "expected"]:
         parts += [
-            Heading("Expected misses"),
+            Heading("Expected or unexplained misses (see `prefix-audit explain CODE`)"),
             Table(["", ">", ">", ">"], expected),
         ]
     listed = {each.code for each in summary.misses}

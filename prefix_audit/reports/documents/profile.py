@@ -34,8 +34,8 @@ def headline(summary: Summary) -> Document:
         parts.append(Line(f"First token after {times}"))
     if totals.stability_score is not None:
         terms = zip(_TERM_NAMES, WEIGHTS, totals.score_terms.values(), strict=True)
-        points = ", ".join(f"{name} {-round(weight * (term or 0), 1) or 0:g}" for name, weight, term in terms)
-        parts.append(Line(f"Stability {totals.stability_score:.1f}/100 ({points})"))
+        points = ", ".join(f"{name} {round(weight * (term or 0), 1):g}" for name, weight, term in terms)
+        parts.append(Line(f"Stability {totals.stability_score:.1f}/100 (lost to {points})"))
     return parts
 
 
@@ -106,7 +106,7 @@ def _turn_row(entry: Entry, has_one_file: bool) -> tuple[str, ...]:
         tokens(entry.total, is_exact=turn.request.usage is not None),
         tokens(bill.read, is_exact=bill.is_recorded) if bill else "",
         f"{entry.terms.score:.0f}" if entry.terms else "",
-        f"HTTP {turn.request.status}" if turn.request.has_failed else result,
+        f"failed: {turn.request.status or 'no status'}" if turn.request.has_failed else result,
     )
 
 
@@ -127,5 +127,5 @@ def describe(profiled: Profiled, options: ReportOptions) -> Document:
             Heading("Requests"),
             Table([">line", ">after", "thread", ">input", ">read", ">score", "verdict"], rows),
         ]
-    hint = [Line(_HOW_TO_REVEAL, "dim")] if options.reveal == "none" else []
+    hint = [Line(_HOW_TO_REVEAL, "dim")] if options.reveal == "none" and summary.buckets else []
     return [*parts, Heading(""), *phrases.notes(summary), *hint]

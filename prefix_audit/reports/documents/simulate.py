@@ -36,7 +36,7 @@ def describe(simulation: Simulation, options: ReportOptions) -> Document:
         Line(trust, "strong"),
         *phrases.what_was_read(summary),
         Line(first_token),
-        Heading("Each fix, replayed (all figures are predictions)"),
+        Heading("Each fix, replayed (predictions; costs leave out the output)"),
         Table(
             _HEADERS, [("as captured", *_figures(simulation.before), ""), *map(_row, simulation.scenarios)]
         ),

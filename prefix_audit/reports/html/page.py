@@ -76,7 +76,7 @@ def _data(profiled: Profiled) -> Json:
                 *(
                     models[turn.request.model],
                     iso_time(turn.request.started),
-                    turn.request.status,
+                    turn.request.has_failed and (turn.request.status or "no status"),
                     entry.total,
                 ),
                 *((bill.read, bill.write, bill.is_recorded) if bill else (None, None, False)),

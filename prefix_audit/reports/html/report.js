@@ -1,6 +1,6 @@
 "use strict";
 const data = JSON.parse(document.getElementById("data").textContent);
-const FIELDS = "thread file line model time status total read write recorded reason kind score prefix details".split(" ");
+const FIELDS = "thread file line model time failure total read write recorded reason kind score prefix details".split(" ");
 // Only this many bars, points and menu entries are drawn at once, so that any capture stays quick.
 const PAGE = 150, TREND_POINTS = 1000, LISTED_THREADS = 500;
 
@@ -46,7 +46,7 @@ function drawTimeline() {
     return {
       type: "scatter", mode: "markers", name, x: at, customdata: at, cliponaxis: false,
       y: at.map((position) => (of(position).total ?? 0) * 1.06),
-      text: at.map((position) => of(position).reason ?? `HTTP ${of(position).status}`),
+      text: at.map((position) => of(position).reason ?? `failed: ${of(position).failure}`),
       marker: { symbol, size: 10, color: colour(symbol === "diamond-open" ? "ink" : "bad") },
       hovertemplate: "%{text}<extra></extra>",
     };
@@ -59,10 +59,10 @@ function drawTimeline() {
   return plot("timeline", [
     bar("read", "", (each) => each.read),
     bar("written", "/", (each) => each.write),
-    bar("uncached", ".", (each) => (each.status >= 300 ? null : each.total - each.read - each.write)),
+    bar("uncached", ".", (each) => (each.failure ? null : each.total - each.read - each.write)),
     marks("avoidable miss", "triangle-down", (each) => isMiss(each) && each.kind === "avoidable"),
     marks("other miss", "diamond-open", (each) => isMiss(each) && each.kind !== "avoidable"),
-    marks("failed", "x", (each) => each.status >= 300),
+    marks("failed", "x", (each) => each.failure),
   ], {
     barmode: "stack",
     shapes: x.includes(position) ? [frame] : [],
@@ -110,7 +110,7 @@ function drawTrend() {
 function describeRequest() {
   const request = state.selected, details = request.details, about = request.recorded ? "" : "~";
   const [title, remedy] = data.causes[request.reason] ?? [];
-  const verdict = request.status >= 300 ? `Failed with HTTP ${request.status}` : title ?? (request.kind ? "Hit" : "Not judged");
+  const verdict = request.failure ? `Failed: ${request.failure}` : title ?? (request.kind ? "Hit" : "Not judged");
   const cost = details?.usd ? `, ${about}$${details.usd.toFixed(4)}` : "";
   const lines = [
     [`${data.files[request.file]}:${request.line}`, data.models[request.model], request.time].filter(Boolean).join(" · "),
