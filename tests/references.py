@@ -76,7 +76,7 @@ def commands():
                 ["130", "Interrupted."],
             ],
         ),
-        "Results go to standard output, and warnings and progress to standard error. `NO_COLOR` turns colour off.\n"
+        "Results go to standard output, and warnings to standard error. `NO_COLOR` turns colour off.\n"
         "`prefix-audit --install-completion` sets up shell completion.",
     ]
     return "\n\n".join(parts) + "\n"

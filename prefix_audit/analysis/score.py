@@ -1,9 +1,10 @@
 """The stability score: 100 less five weighted terms, each from 0 to 1."""
 
 from functools import lru_cache
+from operator import mul
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from prefix_audit import codes
 from prefix_audit.analysis.layout import Accounts, Layout
@@ -25,8 +26,7 @@ class ScoreTerms(Struct, frozen=True):
 
     @property
     def score(self) -> float:
-        terms = (getattr(self, name) for name in self.__struct_fields__)
-        return round(100 - sum(weight * term for weight, term in zip(WEIGHTS, terms, strict=True)), 2)
+        return round(100.0 - float(sum(map(mul, WEIGHTS, structs.astuple(self)))), 2)
 
 
 class Churn(NamedTuple):

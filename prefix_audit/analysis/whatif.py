@@ -1,6 +1,7 @@
 """Replay the same traffic under each fix, and on other providers."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from msgspec import Struct, structs
 
@@ -180,7 +181,10 @@ def _ranked(scenarios: Iterable[Scenario]) -> list[Scenario]:
 class WhatIf:
     def __init__(self, audit: Audit) -> None:
         self._audit, self._fixes = audit, _candidates(audit)
-        self.before = _totals(audit, {turn: turn.outcome for turn in audit.turns if turn.outcome})
+
+    @cached_property
+    def before(self) -> Totals:
+        return _totals(self._audit, {turn: turn.outcome for turn in self._audit.turns if turn.outcome})
 
     def _scenario(self, name: str, fix: _Fix, moved_to: Mapping[str, str] | None = None) -> Scenario:
         audit, before = self._audit, self.before
@@ -206,17 +210,17 @@ class WhatIf:
             for name, fix in self._fixes.items()
             if seen.intersection(fix.causes) or name in ("ttl_5m", "drop_unused_servers")
         ]
-        before = self.before
         return [
             each
             for each in _ranked(self._scenario(name, self._fixes[name]) for name in names)
-            if (
-                each.saved_usd / (before.input_usd or 1)
-                if each.saved_usd is not None
-                else each.saved_tokens / max(before.input_tokens - before.read_tokens, 1)
-            )
-            >= 0.01
+            if self._share_saved(each) >= 0.01
         ]
+
+    def _share_saved(self, scenario: Scenario) -> float:
+        before = self.before
+        if scenario.saved_usd is None:
+            return scenario.saved_tokens / max(before.input_tokens - before.read_tokens, 1)
+        return scenario.saved_usd / (before.input_usd or 1)
 
     def every_fix(self) -> list[Scenario]:
         alone = _ranked(self._scenario(name, fix) for name, fix in self._fixes.items())

@@ -79,6 +79,9 @@ def parse_usage(usage: Json) -> Usage | None:
         total, _ = _first(usage, _TOTAL_WITHOUT_CACHE)
         if total is not None and "input_tokens_details" not in usage:
             total += (read or 0) + (write or 0)
+    elif read and read > total:
+        # Azure's Grok leaves cached tokens out of prompt_tokens.
+        total += read
     if not total:
         return None
     source = ", ".join(field for field in (read_field, write_field) if field) or None

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from prefix_audit.captures.exchange import Exchange, field_at
+from prefix_audit.captures.formats import transcript
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.jsonio import Json, as_text, dig, digest
@@ -98,7 +99,7 @@ def describe(exchange: Exchange, model: str, system_opening: str, options: ReadO
         destination=destination,
         has_url=bool(exchange.url),
         provider=provider,
-        provider_evidence=evidence,
+        provider_evidence="assumed from the model" if exchange.format == transcript.NAME else evidence,
         reply_id=_id(reply.id),
         parent_id=_id(exchange.parent_id or parent),
         reply_calls=tuple(map(_id, reply.call_ids)),

@@ -1,7 +1,10 @@
 """The one spelling of a tool that equal tools share."""
 
 import re
+from functools import lru_cache
 from typing import Any
+
+import orjson
 
 from prefix_audit.jsonio import Json, as_text, sorted_json
 from prefix_audit.prefix.ir import Block, mcp_server
@@ -13,6 +16,7 @@ SCHEMA_LITERALS = ("default", "const", "enum", "examples")
 _TRAILING_SPACE = re.compile(r"(?<![ \t])[ \t]+$", re.MULTILINE)
 
 
+@lru_cache(maxsize=64)
 def tidy_lines(text: str) -> str:
     """Indentation stays, since it may be code."""
     return _TRAILING_SPACE.sub("", text.replace("\r\n", "\n").replace("\r", "\n")).rstrip()
@@ -53,6 +57,14 @@ def canonical_schema(schema: Any, *, is_strict: bool = False) -> Any:
 
 
 def canonical_tool(tool: Json) -> Json:
+    result: Json = orjson.loads(_canonical_json(orjson.dumps(tool)))
+    return result
+
+
+# Every request of a conversation has the same tools.
+@lru_cache(maxsize=2048)
+def _canonical_json(tool_json: bytes) -> bytes:
+    tool = orjson.loads(tool_json)
     result: Json = sorted_keys({key: value for key, value in tool.items() if value is not None})
     if "input_schema" in result:
         result["input_schema"] = canonical_schema(tool["input_schema"], is_strict=bool(tool.get("strict")))
@@ -60,11 +72,11 @@ def canonical_tool(tool: Json) -> Json:
         result["description"] = description
     else:
         result.pop("description", None)
-    return result
+    return sorted_json(result)
 
 
 def tool_sort_key(tool: Block) -> tuple[bool, str, str, str, bytes]:
     """Source, server, name, version, then content, so that tools of one name never swap."""
     server = mcp_server(tool.name)
     version = "" if tool.type == "custom" else tool.type
-    return server is not None, server or "", tool.name, version, sorted_json(canonical_tool(tool.data))
+    return server is not None, server or "", tool.name, version, _canonical_json(orjson.dumps(tool.data))

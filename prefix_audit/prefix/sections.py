@@ -5,7 +5,8 @@ of a block, joined, are exactly its text.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -78,7 +79,8 @@ _FILE = re.compile(r"Contents of ([^\n]+?)(?: \([^\n]*\))?:?\n")
 _MAY_HOLD_VALUES = (kinds.BUILTIN, kinds.SYSTEM, kinds.ENVIRONMENT, kinds.DATE)
 
 
-def cut_system(text: str) -> list[Section]:
+@lru_cache(maxsize=64)
+def cut_system(text: str) -> Sequence[Section]:
     """A block of the leading system prompt, with its dynamic lines as sections of their own."""
     default = kinds.BUILTIN if _BUILTIN.search(text) else kinds.SYSTEM
     return [part for section in _cut_injected(text, default) for part in _cut_dynamic(section)]
