@@ -184,6 +184,7 @@ def test_files_merge_in_time_order_and_a_folder_hides_their_names(tool):
     result = tool.json("profile", "logs")
     assert essence(result["records"]) == essence(tool.records(capture))
     assert (result["summary"]["read"]["duplicates"], result["summary"]["read"]["ignored_files"]) == (1, 2)
+    assert tool.stabilized(tool.folder / "logs", "--to", "vllm") == tool.stabilized(capture, "--to", "vllm")
     assert "client" not in json.dumps([each["source"] for each in result["records"]])
 
 

@@ -1,9 +1,11 @@
 """Stabilize every request of a capture, and keep an audit record of what was done to each."""
 
+import heapq
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
+from operator import itemgetter
 
 import orjson
 
@@ -15,11 +17,12 @@ from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader
 from prefix_audit.errors import AuditError, BadRecordError
 from prefix_audit.fingerprints.options import ReadOptions
-from prefix_audit.fingerprints.triage import Triage
+from prefix_audit.fingerprints.triage import Triage, exchange_identity
 from prefix_audit.jsonio import Json
 from prefix_audit.stabilizer import Stabilized
 
 AUDIT_VERSION = 1
+_MOST_OPEN_FILES = 200
 _ATTRIBUTION_FIELD = re.compile(r"(\w{1,40})=([\w.-]{1,40})(?:;|$)", re.ASCII)
 
 
@@ -31,6 +34,7 @@ class Rewriter:
         self._triage = Triage(options.is_strict)
         self.tally = self._triage.tally
         self.audit_records: list[Json] = []
+        self._met: set[bytes] = set()
         self.warnings: Counter[str] = Counter()
 
     def _audit_record(self, exchange: Exchange, result: Stabilized) -> Json:
@@ -63,15 +67,27 @@ class Rewriter:
             raise BadRecordError("its format does not hold whole requests")
         result = self._stabilize(exchange)
         line = orjson.dumps(result.body, option=orjson.OPT_APPEND_NEWLINE)
+        if (identity := exchange_identity(exchange, line)) in self._met:
+            self.tally.duplicates += 1
+            return b""
+        self._met.update([identity] if identity else [])
         self.audit_records.append(self._audit_record(exchange, result))
         self.warnings.update(result.warnings)
         return line
 
+    def _requests(self, reader: CaptureReader, source: Input) -> Iterator[tuple[float, Exchange]]:
+        time = 0.0
+        for item in reader.read(source):
+            if self._triage.is_request(item) and isinstance(item, Exchange):
+                time = item.started or time
+                yield time, item
+
     def lines(self, inputs: Sequence[Input]) -> Iterator[bytes]:
         reader = CaptureReader(self._options.namer, self._options.fields)
-        streams = (filter(self._triage.is_request, reader.read(source)) for source in inputs)
-        for exchange in chain.from_iterable(streams):
-            assert isinstance(exchange, Exchange)
+        streams = [self._requests(reader, source) for source in inputs]
+        # Merging keeps every file open, so very many are taken in the order of their names.
+        is_merged = len(streams) <= _MOST_OPEN_FILES
+        for _, exchange in heapq.merge(*streams, key=itemgetter(0)) if is_merged else chain(*streams):
             try:
                 yield self._line(exchange)
             except UNUSABLE as error:

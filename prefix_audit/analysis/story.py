@@ -1,6 +1,6 @@
 """What a history says about which conversation it is, ignoring all that a client may rewrite."""
 
-from typing import NamedTuple
+from msgspec import Struct, structs
 
 from prefix_audit.cache.tree import Node
 from prefix_audit.fingerprints.types import Form
@@ -8,7 +8,7 @@ from prefix_audit.jsonio import digest
 from prefix_audit.prefix.segments import HISTORY
 
 
-class Story(NamedTuple):
+class Story(Struct, gc=False):
     # Prompts, replies and results, without reminders, thinking, key order or spacing.
     whole: bytes = b""
     # The same up to the end of the latest reply, and from its start.
@@ -32,40 +32,20 @@ def extend(story: Story, node: Node) -> Story:
     if piece.kind != HISTORY:
         return story
     if piece.form == Form.SUMMARY_REQUEST:
-        return story._replace(asks_for_summary=True)
-    (
-        whole,
-        to_reply,
-        from_reply,
-        first_turn,
-        replies,
-        after_reply,
-        call,
-        before_reply,
-        was_in_reply,
-        summary,
-        _,
-    ) = story
-    is_in_reply = piece.role == "assistant"
-    if is_in_reply and not was_in_reply:
-        from_reply, after_reply, call, before_reply, replies = b"", b"", b"", node.parent, replies + 1
+        return structs.replace(story, asks_for_summary=True)
+    told = structs.replace(story, is_in_reply=piece.role == "assistant", asks_for_summary=False)
+    if told.is_in_reply and not story.is_in_reply:
+        told.from_reply = told.after_reply = told.call = b""
+        told.before_reply, told.replies = node.parent, story.replies + 1
     if piece.form != Form.THINKING:
-        whole, from_reply = digest(whole, piece.any_spacing), digest(from_reply, piece.any_spacing)
-    if is_in_reply:
-        to_reply, call = whole, call or (piece.trait if piece.form == Form.CALL else b"")
-    elif replies:
-        after_reply = digest(after_reply, piece.any_spacing)
+        told.whole = digest(told.whole, piece.any_spacing)
+        told.from_reply = digest(told.from_reply, piece.any_spacing)
+    if told.is_in_reply:
+        told.to_reply = told.whole
+        told.call = told.call or (piece.trait if piece.form == Form.CALL else b"")
+    elif told.replies:
+        told.after_reply = digest(told.after_reply, piece.any_spacing)
     else:
-        first_turn, summary = whole, whole if piece.form == Form.SUMMARY else summary
-    return Story(
-        whole,
-        to_reply,
-        from_reply,
-        first_turn,
-        replies,
-        after_reply,
-        call,
-        before_reply,
-        is_in_reply,
-        summary,
-    )
+        told.first_turn = told.whole
+        told.summary = told.whole if piece.form == Form.SUMMARY else told.summary
+    return told

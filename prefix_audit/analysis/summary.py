@@ -70,6 +70,7 @@ class Totals(Struct):
     # Of the follow-ups with a recorded read: how many there are, and how many the model predicted exactly.
     recorded_reads: int
     reproduced_reads: int
+    reads_within_2_percent: int
 
 
 class Bucket(Struct):
@@ -151,6 +152,7 @@ def _totals(requests: pl.DataFrame, ledger: Ledger) -> Totals:
     is_comparable = (
         col("follow_up") & col("read_tokens").is_not_null() & col("expected_read_tokens").is_not_null()
     )
+    read_error = (col("read_tokens") - col("expected_read_tokens")).abs()
     row = requests.select(
         **frames.measures(),
         threads=col("thread").n_unique(),
@@ -163,6 +165,7 @@ def _totals(requests: pl.DataFrame, ledger: Ledger) -> Totals:
         ttft_ms_miss=col("ttft_ms").filter(col("miss_reason").is_not_null()).median().round(1),
         recorded_reads=is_comparable.sum(),
         reproduced_reads=(is_comparable & (col("read_tokens") == col("expected_read_tokens"))).sum(),
+        reads_within_2_percent=(is_comparable & (read_error <= 0.02 * col("total_input"))).sum(),
     ).row(0, named=True)
     if set(ledger.audit.tally.formats) <= _SUCCESSES_ONLY:
         row["refused_rate"] = None

@@ -11,6 +11,7 @@ from prefix_audit.analysis.providers import UNKNOWN_DESTINATION
 from prefix_audit.analysis.turn import Outcome, Turn
 from prefix_audit.cache.view import Fixes
 from prefix_audit.codes import CAUSES, FINDINGS
+from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import FIVE_MINUTES, ONE_HOUR
 from prefix_audit.prefix.segments import ATTRIBUTION, MCP
 
@@ -30,6 +31,7 @@ class Scenario(Struct):
     name: str
     title: str
     how: str
+    hit_rate_before: float
     after: Totals
     saved_usd: float | None
     # Tokens that no longer have to be processed.
@@ -66,11 +68,13 @@ def _candidates(audit: Audit) -> dict[str, _Fix]:
     heads, profiles = {outcome.prompt.head for outcome in outcomes}, {outcome.profile for outcome in outcomes}
     system = {piece for head in heads for piece in head.system}
     tools = {piece for run in {head.tools for head in heads} for piece in run}
+    # Only Claude is known to honour a marker's lifetime.
+    on_claude = (turn.outcome for turn in audit.in_time_order if claude_model(turn.request.model))
     ttls = {
         ttl
-        for outcome in outcomes
-        if outcome.profile.follows_claude_rules
-        for _, ttl in outcome.prompt.breakpoints
+        for each in on_claude
+        if each and each.profile.follows_claude_rules
+        for _, ttl in each.prompt.breakpoints
     }
     called = called_tools(audit.tree.pieces())
     unused = frozenset(tool.tool for tool in tools if called and tool.tool not in called)
@@ -199,7 +203,7 @@ class WhatIf:
             turn.provider_reason == UNKNOWN_DESTINATION for turn in audit.turns
         )
         how = fix.how or CAUSES[fix.causes[0]].remedy
-        return Scenario(name, fix.title, how, after, saved_usd, saved_tokens, is_conditional)
+        return Scenario(name, fix.title, how, before.hit_rate, after, saved_usd, saved_tokens, is_conditional)
 
     def best_fixes(self) -> list[Scenario]:
         """Those that answer a miss in the capture, or cost nothing to try, and save at least 1%."""

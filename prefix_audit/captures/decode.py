@@ -65,7 +65,7 @@ class Decoder:
         except RecursionError:
             raise BadRecordError(TOO_DEEP) from None
         except json.JSONDecodeError as error:
-            if error.msg == "Extra data":
+            if error.msg == "Extra data" and record.lstrip().startswith(b"{"):
                 raise BadRecordError(
                     "more than one JSON value on a line; end each with a line feed"
                 ) from None

@@ -7,8 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
-from xopen import xopen
-
 from prefix_audit.captures import framing
 from prefix_audit.captures.decode import Decoder
 from prefix_audit.captures.exchange import Skipped, Source, UnreadableError
@@ -85,6 +83,8 @@ class Records:
                 if source.span:
                     yield from framing.span_lines(raw, *source.span)
                 else:
+                    from xopen import xopen
+
                     yield from framing.records(stack.enter_context(xopen(raw, "rb", threads=0)))
             except framing.LimitError as error:
                 raise UnreadableError(Source(source.label, self.count + 1), str(error)) from None

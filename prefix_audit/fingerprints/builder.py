@@ -1,6 +1,5 @@
 """Fingerprint exchanges into a shard, paying only for what each request adds."""
 
-import re
 from collections.abc import Sequence
 
 import orjson
@@ -16,14 +15,11 @@ from prefix_audit.fingerprints.context import describe
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.pieces import PieceMaker
 from prefix_audit.fingerprints.settings import SettingsReader
-from prefix_audit.fingerprints.triage import Triage
+from prefix_audit.fingerprints.triage import Triage, exchange_identity
 from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Shard
 from prefix_audit.jsonio import Json, SharedList, digest
 from prefix_audit.prefix.ir import Block, can_carry_marker, marker_ttl
 from prefix_audit.tokens.counter import Counter, counter_for
-
-# Recorders that scrub ids give every response the same few.
-_REAL_ID = re.compile(r"(?!.*(?:redact|scrub))[\w-]{16,}", re.IGNORECASE)
 
 
 class _Tools(Struct):
@@ -45,17 +41,6 @@ class _History(Struct):
 
 def _marker(block: Block, at: Piece | int, path: str) -> tuple[Marker, ...]:
     return (Marker(at, marker_ttl(block.marker), path, can_carry_marker(block)),) if block.marker else ()
-
-
-def _identity(exchange: Exchange, request: Fingerprint, content: bytes) -> bytes:
-    reply = exchange.reply
-    if _REAL_ID.fullmatch(reply.id):
-        facts: object = reply.id, reply.usage and (reply.usage.total, reply.usage.read)
-    elif request.started is not None:
-        facts = request.started, request.session, request.agent, request.status, reply.usage
-    else:
-        return b""
-    return digest(content, repr((facts, request.scope)).encode())
 
 
 class ShardBuilder:
@@ -110,7 +95,7 @@ class ShardBuilder:
         result.settings = self._settings.of(request, body, exchange.headers, counter)
         result.history, result.history_markers = history.link, history.markers
         content = digest(history.chain, tools.chain, *(piece.wire for piece in system))
-        result.identity = _identity(exchange, result, content)
+        result.identity = exchange_identity(exchange, content, result.scope, (result.session, result.agent))
         return result
 
     def _fingerprint_tools(self, body: Json, dialect: Dialect, maker: PieceMaker) -> _Tools:

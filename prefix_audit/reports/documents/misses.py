@@ -66,7 +66,8 @@ def _finding_item(found: Findings) -> Item:
 
 
 def _fix_line(fix: Scenario, summary: Summary) -> Line:
-    text = f"{fix.title}: saves {saving(fix)}, for a hit rate of {percent(fix.after.hit_rate)}"
+    rates = f"{percent(fix.hit_rate_before)} to {percent(fix.after.hit_rate)}"
+    text = f"{fix.title}: saves {saving(fix)}; hit rate from {rates}"
     text += ", if the backend keeps it." if fix.conditional else "."
     is_explained = any(each.remedy == fix.how and each.kind != "expected" for each in summary.misses)
     return Line(text if is_explained else f"{text} {fix.how}")
@@ -74,11 +75,12 @@ def _fix_line(fix: Scenario, summary: Summary) -> Line:
 
 def misses_and_findings(summary: Summary, options: ReportOptions) -> Document:
     parts = [*_ranked(summary, "avoidable", options), *_ranked(summary, "conditional", options)]
-    if expected := [_expected_row(each) for each in summary.misses if each.kind == "expected"]:
-        parts += [
-            Heading("Expected or unexplained misses (see `prefix-audit explain CODE`)"),
-            Table(["", ">", ">", ">"], expected),
-        ]
+    if expected := [each for each in summary.misses if each.kind == "expected"]:
+        is_unexplained = any(each.code in ("unknown", "provider_side") for each in expected)
+        title = "Expected and unexplained misses" if is_unexplained else "Expected misses"
+        parts += [Heading(title), Table(["", ">", ">", ">"], list(map(_expected_row, expected)))]
+    if costly := next((each for each in expected if each.lost_tokens), None):
+        parts.append(Line(f"For advice: prefix-audit explain {costly.code}", "dim"))
     listed = {each.code for each in summary.misses}
     notable = [
         each

@@ -35,7 +35,7 @@ def headline(summary: Summary) -> Document:
     if totals.stability_score is not None:
         terms = zip(_TERM_NAMES, WEIGHTS, totals.score_terms.values(), strict=True)
         points = ", ".join(f"{name} {round(weight * (term or 0), 1):g}" for name, weight, term in terms)
-        parts.append(Line(f"Stability {totals.stability_score:.1f}/100 (lost to {points})"))
+        parts.append(Line(f"Stability {totals.stability_score:.1f}/100; lost: {points}"))
     return parts
 
 

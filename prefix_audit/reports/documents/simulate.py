@@ -27,8 +27,10 @@ def describe(simulation: Simulation, options: ReportOptions) -> Document:
     trust = "The capture records no reads of follow-ups, so the model could not be checked against it."
     if totals.recorded_reads:
         trust = (
-            f"The model reproduces {totals.reproduced_reads:,} of {totals.recorded_reads:,} recorded reads."
+            f"The model reproduces {totals.reproduced_reads:,} of {totals.recorded_reads:,} recorded reads"
         )
+        near = totals.reads_within_2_percent
+        trust += f", and {near:,} to within 2% of the input." if near > totals.reproduced_reads else "."
     first_token = "Time to first token was not recorded."
     if times := phrases.first_token(summary):
         first_token = f"Recorded time to first token (median): {times}."
