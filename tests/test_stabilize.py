@@ -54,6 +54,15 @@ def test_stabilizing_twice_changes_nothing(conversation, target, policy):
     assert body == original
 
 
+def test_a_deferred_tool_is_an_ordinary_one_where_the_dialect_cannot_defer():
+    talk = Conversation()
+    plain = stabilize(talk.body(), "bedrock", dialect="converse")
+    talk.tools[-1]["defer_loading"] = True
+    deferred = stabilize(talk.body(), "bedrock", dialect="converse")
+    assert deferred.body == plain.body
+    assert any("cannot defer" in warning for warning in deferred.warnings)
+
+
 @given(conversations(), st.sampled_from(TARGETS))
 def test_no_text_call_result_or_image_is_lost(conversation, target):
     (*_, body), words = conversation

@@ -99,7 +99,8 @@ class Audit:
     def replay(
         self, fixes: Fixes = NO_FIXES, moved_to: Mapping[str, str] | None = None
     ) -> dict[Turn, Outcome]:
-        token_prompts = self._token_prompts(fixes, moved_to or {})
+        moved_to = moved_to or {}
+        token_prompts = self._token_prompts(fixes, moved_to)
         return Replay(self.tree, self.setup.providers, fixes, moved_to, token_prompts).run(self.in_time_order)
 
     def exchanges(self, wanted: set[Source]) -> Iterator[Exchange]:

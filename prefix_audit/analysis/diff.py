@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 from importlib import import_module
-from itertools import islice
 from typing import Any
 
 from msgspec import Struct, structs
@@ -167,6 +166,36 @@ def _stabilized(
     return not second.changes, _shared_tokens(first, second)
 
 
+def _is_noise(change: Change) -> bool:
+    return codes.CAUSES[change.code].kind == codes.NOISE
+
+
+def _canonical_changes(differ: SegmentDiffer, turn: Turn) -> list[SegmentChange]:
+    changes = [*differ.tools(), *differ.text()]
+    named = {change.metadata["segment_id"] for change in changes}
+    edits = (
+        each for each in turn.changes if each.is_in_talk and each.segment not in named and not _is_noise(each)
+    )
+    return [*changes, *map(differ.history, edits)]
+
+
+def _wire_change(differ: SegmentDiffer, change: Change) -> WireChange:
+    """The lines of any other change are among the canonical ones."""
+    has_lines = _is_noise(change) and change.code != "tool_order_changed"
+    return WireChange(change.code, change.path, change.segment, differ.lines_of(change) if has_lines else {})
+
+
+def _is_conditional(turn: Turn, reason: str | None) -> bool:
+    """Also where the earlier request was too short to be stored, and the verdict is silent."""
+    others = [
+        each
+        for each in turn.changes
+        if each.segment != ATTRIBUTION and not (each.is_in_talk and turn.has_other_prompt)
+    ]
+    is_doubtful = reason == "dynamic_attribution_block" and turn.provider_reason == UNKNOWN_DESTINATION
+    return bool(turn.verdict and turn.verdict.is_conditional) or (is_doubtful and not others)
+
+
 def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
     with workers(structs.replace(setup.execution, scheduler=""), 1) as executor:
         shard = _fingerprint((before, after), setup, executor)
@@ -182,20 +211,9 @@ def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
     differ = SegmentDiffer(
         Side(old, layout(old), Texts(before)), Side(new, layout(new), Texts(after)), audit.namer
     )
-    changes = [*differ.tools(), *differ.text()]
-    named = {change.metadata["segment_id"] for change in changes}
-    edits = (each for each in second.changes if each.is_in_talk and each.segment not in named)
-    changes += map(
-        differ.history, islice((each for each in edits if codes.CAUSES[each.code].kind != codes.NOISE), 10)
-    )
-
     change = _breaking_change(second)
     reason = change.code if change else verdict.reason if verdict.reason in _MECHANICS else None
     is_judged = reason == verdict.reason
-    is_only_attribution = all(
-        each.segment == ATTRIBUTION or (each.is_in_talk and second.has_other_prompt)
-        for each in second.changes
-    )
     is_appended = not any(each.is_in_talk for each in second.changes)
     return Diff(
         key_id=audit.namer.key_id,
@@ -209,28 +227,13 @@ def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
         tokens_are_recorded=bool(first.request.usage and second.request.usage),
         appended_tokens=round((new.tail.talk - old.tail.talk) * new.scale.talk) if is_appended else None,
         miss_reason=reason,
-        conditional=verdict.is_conditional
-        or (
-            reason == "dynamic_attribution_block"
-            and is_only_attribution
-            and second.provider_reason == UNKNOWN_DESTINATION
-        ),
+        conditional=_is_conditional(second, reason),
         first_change=first_change(change or verdict.first_change),
         shared_tokens=_shared_tokens(first, second),
         lost_tokens=verdict.lost_tokens if is_judged else None if reason else 0,
         lost_usd=ledger.entries[1].lost_usd if is_judged else None,
         cured_by_stabilizing=cure[0] if cure else None,
         shared_tokens_if_stabilized=cure[1] if cure else None,
-        changes=changes,
-        wire_changes=[
-            WireChange(
-                each.code,
-                each.path,
-                each.segment,
-                differ.lines_of(each)
-                if codes.CAUSES[each.code].kind == codes.NOISE and each.code != "tool_order_changed"
-                else {},
-            )
-            for each in second.changes
-        ],
+        changes=_canonical_changes(differ, second),
+        wire_changes=[_wire_change(differ, each) for each in second.changes],
     )

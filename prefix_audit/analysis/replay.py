@@ -30,12 +30,12 @@ class Replay:
         self,
         tree: Tree,
         providers: Providers,
-        fixes: Fixes = Fixes(),  # noqa: B008
-        moved_to: Mapping[str, str] | None = None,
-        token_prompts: Mapping[Source, Comparable] | None = None,
+        fixes: Fixes,
+        moved_to: Mapping[str, str],
+        token_prompts: Mapping[Source, Comparable],
     ) -> None:
         self._tree, self._providers, self._fixes = tree, providers, fixes
-        self._moved_to, self._token_prompts = moved_to or {}, token_prompts or {}
+        self._moved_to, self._token_prompts = moved_to, token_prompts
         self._views: dict[Profile, View] = {}
         self._caches: dict[object, Cache] = {}
         self.outcomes: dict[Turn, Outcome] = {}

@@ -6,14 +6,10 @@ from functools import cached_property
 from msgspec import Struct, structs
 
 from prefix_audit.analysis.audit import Audit
-from prefix_audit.analysis.findings import called_tools
+from prefix_audit.analysis.fixes import STABILIZER, Fix, applicable_fixes
 from prefix_audit.analysis.providers import UNKNOWN_DESTINATION
 from prefix_audit.analysis.turn import Outcome, Turn
 from prefix_audit.cache.view import Fixes
-from prefix_audit.codes import CAUSES, FINDINGS
-from prefix_audit.models import claude_model
-from prefix_audit.prefix.ir import FIVE_MINUTES, ONE_HOUR
-from prefix_audit.prefix.segments import ATTRIBUTION, MCP
 
 
 class Totals(Struct):
@@ -44,121 +40,6 @@ class Scenario(Struct):
         return (self.saved_tokens if self.saved_usd is None else self.saved_usd) > 0
 
 
-class _Fix(Struct):
-    title: str
-    how: str
-    fixes: Fixes
-    # The misses that it answers. `profile` replays it only where one of them occurred.
-    causes: tuple[str, ...] = ()
-
-
-_STABILIZER = Fixes(
-    strips_attribution=True,
-    stabilizes_tools=True,
-    moves_dynamic_values=True,
-    keeps_system_messages_in_place=True,
-    tidies_system=True,
-    adds_missing_markers=True,
-)
-
-
-def _candidates(audit: Audit) -> dict[str, _Fix]:
-    """The fixes that would change some request."""
-    outcomes = [turn.outcome for turn in audit.in_time_order if turn.outcome]
-    heads, profiles = {outcome.prompt.head for outcome in outcomes}, {outcome.profile for outcome in outcomes}
-    system = {piece for head in heads for piece in head.system}
-    tools = {piece for run in {head.tools for head in heads} for piece in run}
-    # Only Claude is known to honour a marker's lifetime.
-    on_claude = (turn.outcome for turn in audit.in_time_order if claude_model(turn.request.model))
-    ttls = {
-        ttl
-        for each in on_claude
-        if each and each.profile.follows_claude_rules
-        for _, ttl in each.prompt.breakpoints
-    }
-    called = called_tools(audit.tree.pieces())
-    unused = frozenset(tool.tool for tool in tools if called and tool.tool not in called)
-    used_servers = {tool.label for tool in tools if tool.tool not in unused}
-    servers = frozenset(tool.label for tool in tools if tool.kind == MCP and tool.label not in used_servers)
-    table = {
-        "strip_attribution": (
-            any(piece.kind == ATTRIBUTION for piece in system),
-            _Fix(
-                "Strip the attribution block",
-                "",
-                Fixes(strips_attribution=True),
-                ("dynamic_attribution_block",),
-            ),
-        ),
-        "stabilize_tools": (
-            tools,
-            _Fix(
-                "Sort tools and schema keys",
-                "",
-                Fixes(stabilizes_tools=True),
-                ("tool_order_changed", "key_order_changed"),
-            ),
-        ),
-        "move_dynamic_values": (
-            any(piece.is_dynamic and piece.kind != ATTRIBUTION for piece in system),
-            _Fix(
-                "Move dynamic system lines",
-                "`prefix-audit stabilize` moves them behind the stable prefix. Removing them saves more.",
-                Fixes(moves_dynamic_values=True),
-                ("dynamic_system_value",),
-            ),
-        ),
-        "system_messages_in_place": (
-            any(profile.later_system == "hoisted" for profile in profiles),
-            _Fix(
-                "Keep system messages in place",
-                "",
-                Fixes(keeps_system_messages_in_place=True),
-                ("system_message_hoisted",),
-            ),
-        ),
-        "ttl_5m": (
-            ONE_HOUR in ttls,
-            _Fix("Use the 5-minute TTL", "Set FORCE_PROMPT_CACHING_5M=1.", Fixes(ttl_seconds=FIVE_MINUTES)),
-        ),
-        "ttl_1h": (
-            FIVE_MINUTES in ttls,
-            _Fix(
-                "Use the 1-hour TTL",
-                "Set ENABLE_PROMPT_CACHING_1H=1.",
-                Fixes(ttl_seconds=ONE_HOUR),
-                ("ttl_expired",),
-            ),
-        ),
-        "better_breakpoints": (
-            any(profile.cache == "breakpoints" for profile in profiles),
-            _Fix(
-                "Place better cache markers",
-                "Mark the system prompt, the project context and the last block.",
-                Fixes(places_breakpoints=True),
-                ("no_breakpoint", "lookback_exceeded"),
-            ),
-        ),
-        "drop_unused_servers": (
-            servers,
-            _Fix(
-                "Drop MCP servers never called",
-                FINDINGS["unused_tools"].remedy.split(";")[0] + ".",
-                Fixes(dropped_servers=servers),
-            ),
-        ),
-        "drop_unused_tools": (
-            unused,
-            _Fix(
-                "Drop every tool never called",
-                "Deny them when the session starts, if they are never needed.",
-                Fixes(dropped_tools=unused),
-            ),
-        ),
-    }
-    return {name: fix for name, (applies, fix) in table.items() if applies}
-
-
 def _totals(audit: Audit, outcomes: Mapping[Turn, Outcome]) -> Totals:
     total = read = write = 0
     usd: float | None = 0.0
@@ -184,13 +65,13 @@ def _ranked(scenarios: Iterable[Scenario]) -> list[Scenario]:
 
 class WhatIf:
     def __init__(self, audit: Audit) -> None:
-        self._audit, self._fixes = audit, _candidates(audit)
+        self._audit, self._fixes = audit, applicable_fixes(audit)
 
     @cached_property
     def before(self) -> Totals:
         return _totals(self._audit, {turn: turn.outcome for turn in self._audit.turns if turn.outcome})
 
-    def _scenario(self, name: str, fix: _Fix, moved_to: Mapping[str, str] | None = None) -> Scenario:
+    def _scenario(self, name: str, fix: Fix, moved_to: Mapping[str, str] | None = None) -> Scenario:
         audit, before = self._audit, self.before
         after = _totals(audit, audit.replay(fix.fixes, moved_to))
         saved_usd = (
@@ -202,17 +83,16 @@ class WhatIf:
         is_conditional = fix.fixes.strips_attribution and any(
             turn.provider_reason == UNKNOWN_DESTINATION for turn in audit.turns
         )
-        how = fix.how or CAUSES[fix.causes[0]].remedy
-        return Scenario(name, fix.title, how, before.hit_rate, after, saved_usd, saved_tokens, is_conditional)
+        return Scenario(
+            name, fix.title, fix.how, before.hit_rate, after, saved_usd, saved_tokens, is_conditional
+        )
 
     def best_fixes(self) -> list[Scenario]:
-        """Those that answer a miss in the capture, or cost nothing to try, and save at least 1%."""
+        """Those that bear on the capture and save at least 1%."""
         verdicts = [turn.verdict for turn in self._audit.turns if turn.verdict and turn.verdict.lost_tokens]
         seen = {verdict.reason for verdict in verdicts}
         names = [
-            name
-            for name, fix in self._fixes.items()
-            if seen.intersection(fix.causes) or name in ("ttl_5m", "drop_unused_servers")
+            name for name, fix in self._fixes.items() if seen.intersection(fix.causes) or fix.is_always_tried
         ]
         return [
             each
@@ -229,15 +109,15 @@ class WhatIf:
     def every_fix(self) -> list[Scenario]:
         alone = _ranked(self._scenario(name, fix) for name, fix in self._fixes.items())
         is_stripped = "strip_attribution" in self._fixes
-        together = stabilizer = structs.replace(_STABILIZER, strips_attribution=is_stripped)
+        together = stabilizer = structs.replace(STABILIZER, strips_attribution=is_stripped)
         for scenario in reversed([each for each in alone if each.saves]):
             chosen = structs.asdict(self._fixes[scenario.name].fixes)
             together = structs.replace(together, **{field: value for field, value in chosen.items() if value})
         combined = {
-            "stabilize": _Fix(
+            "stabilize": Fix(
                 "Run the stabilizer", "Pass each request through `prefix-audit stabilize`.", stabilizer
             ),
-            "all": _Fix(
+            "all": Fix(
                 "All fixes together", "The stabilizer, with every other fix that saves on its own.", together
             ),
         }
@@ -245,12 +125,12 @@ class WhatIf:
 
     def on_providers(self, names: Sequence[str]) -> list[Scenario]:
         current = {turn.provider for turn in self._audit.turns}
-        variants = [("", "as it is", Fixes()), ("+stabilize", "stabilized", _STABILIZER)]
+        variants = [("", "as it is", Fixes()), ("+stabilize", "stabilized", STABILIZER)]
         return [
             structs.replace(
                 self._scenario(
                     name + suffix,
-                    _Fix(f"On {name}, {title}", "The same requests and model.", fixes),
+                    Fix(f"On {name}, {title}", "The same requests and model.", fixes),
                     dict.fromkeys(current, name),
                 ),
                 conditional=False,

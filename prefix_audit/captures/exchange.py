@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from prefix_audit.dialects.usage import Usage
 from prefix_audit.errors import AuditError
@@ -52,7 +52,7 @@ class Exchange(Struct):
     format: str
     # None for other traffic, and where the format keeps no requests.
     body: Json | None = None
-    reply: Reply = None  # type: ignore[assignment]
+    reply: Reply = field(default_factory=Reply)
     url: str = ""
     method: str = ""
     # Names are lowercase.
@@ -74,9 +74,6 @@ class Exchange(Struct):
     invalid_unicode_at: str = ""
     # Where `--scope` looks for its field.
     record: Json = {}
-
-    def __post_init__(self) -> None:
-        self.reply = self.reply or Reply()
 
 
 def parse_time(value: Any) -> float | None:

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from math import ceil
+from pathlib import Path
 
 from msgspec import structs
 
@@ -18,7 +19,7 @@ def split(source: Input) -> list[Input]:
     if source.size <= SMALLEST_SPAN_BYTES or source.is_pipe:
         return [source]
     try:
-        with open(source.path, "rb") as file:  # noqa: PTH123
+        with Path(source.path).open("rb") as file:
             lines = [file.readline(2**22).strip() for _ in range(4)]
             # Compressed files, documents and transcripts are read in one piece.
             is_plain = all(line.startswith(b'{"') and line.endswith(b"}") for line in lines)

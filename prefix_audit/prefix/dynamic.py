@@ -31,7 +31,7 @@ _RANDOM_ID = re.compile(
     r"|(?=\w*\d\w*\d)(?=\w*[a-z])(?=\w*[A-Z])[A-Za-z0-9]{20,64})(?![\w-])"
 )
 _CODE = re.compile(r"^[ \t]*```.*?^[ \t]*```|<example>.*?</example>", re.DOTALL | re.MULTILINE)
-_SENTENCE_END = re.compile(r"[.!?;] +|[。；]")  # noqa: RUF001
+_SENTENCE_END = re.compile(r"[.!?;] +|[\u3002\uff1b]")
 _LONGEST_LINE = 300
 
 

@@ -32,10 +32,6 @@ class Counter(Struct, frozen=True, eq=False):
     # Claude's version, which decides the framing; None for other models.
     version: tuple[int, int] | None
 
-    @property
-    def is_estimate(self) -> bool:
-        return self.name == ESTIMATE
-
     def _by_version(self, *, other: int, to_4_6: int, at_4_7: int, from_4_8: int) -> int:
         if not self.version:
             return other
