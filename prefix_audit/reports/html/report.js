@@ -112,11 +112,12 @@ function describeRequest() {
   const [title, remedy] = data.causes[request.reason] ?? [];
   const verdict = request.failure ? `Failed: ${request.failure}` : title ?? (request.kind ? "Hit" : "Not judged");
   const cost = details?.usd ? `, ${about}$${details.usd.toFixed(4)}` : "";
+  const change = request.reason === "cold_start" ? "Differs from an earlier conversation" : "Change";
   const lines = [
     [`${data.files[request.file]}:${request.line}`, data.models[request.model], request.time].filter(Boolean).join(" · "),
     `Input ${number(request.total)}, read ${number(request.read)}, written ${number(request.write)} (${request.recorded ? "recorded" : "predicted"})`,
     details?.lost && `Lost ${about}${number(details.lost)} tokens${cost}`,
-    ...(details?.changes ?? []).map(([code, path]) => `Change: ${code} at ${path}`),
+    ...(details?.changes ?? []).map(([code, path]) => `${change}: ${code} at ${path}`),
     ...(details?.segments ?? []).map(([name, [before, after]]) => `Segment ${name}: ~${number(before)} → ~${number(after)} tokens`),
     ...(details?.findings ?? []).map(([code, path]) => `Finding: ${code} at ${path}`),
     isMiss(request) && `Fix: ${remedy}`,
