@@ -316,6 +316,8 @@ FINDINGS = {
     ),
 }
 
+CODES = CAUSES | FINDINGS
+
 
 def is_avoidable(code: str, *, within_conversation: bool) -> bool:
     """Between conversations, only noise could have been the same."""

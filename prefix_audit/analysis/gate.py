@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from difflib import get_close_matches
-from typing import Any
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -13,9 +12,9 @@ from prefix_audit.analysis.notes import counted
 from prefix_audit.analysis.profile import Profiled
 from prefix_audit.analysis.summary import Summary
 from prefix_audit.captures.exchange import Source
-from prefix_audit.codes import CAUSES, FINDINGS
+from prefix_audit.codes import CODES
 from prefix_audit.config import Budgets
-from prefix_audit.errors import AuditError
+from prefix_audit.errors import AuditError, unknown_name
 from prefix_audit.privacy.masking import inert
 
 REFUSED = "refused"
@@ -46,20 +45,13 @@ class Gate(Struct):
     summary: Summary
 
 
-def _unknown(what: str, name: str, known: Any) -> AuditError:
-    close = get_close_matches(name, list(known), 1)
-    return AuditError(
-        f"unknown {what} {name}", f"did you mean {close[0]}?" if close else "choose from " + ", ".join(known)
-    )
-
-
 def _validate(budgets: Budgets) -> None:
     for code in (*budgets.fail_on, *budgets.allow):
-        if code not in (*CAUSES, *FINDINGS, REFUSED):
-            raise _unknown("code", code, [*CAUSES, *FINDINGS])
+        if code not in (*CODES, REFUSED):
+            raise unknown_name("code", code, CODES)
     for name in budgets.max_tokens:
         if name not in _TOKEN_BUDGETS and not name.startswith("mcp."):
-            raise _unknown("token budget", name, [*_TOKEN_BUDGETS, "mcp.NAME", "mcp.*"])
+            raise unknown_name("token budget", name, [*_TOKEN_BUDGETS, "mcp.NAME", "mcp.*"])
 
 
 class Gatekeeper:
@@ -108,6 +100,7 @@ class Gatekeeper:
                 len(refused),
             )
 
+    @cached_property
     def baseline(self) -> Baseline:
         counts: Counter[str] = Counter()
         for violation, count in self._problems:
@@ -170,7 +163,7 @@ class Gatekeeper:
                     yield Violation("max_tokens", message, "Shorten it, or raise the budget.", source)
 
     def _growth(self, baseline: Baseline) -> Iterator[Violation]:
-        current = self.baseline()
+        current = self.baseline
         if current.counter != baseline.counter:
             self._not_compared.append(
                 f"Token growth is not checked: the baseline was counted by {inert(baseline.counter)} "
@@ -205,7 +198,7 @@ class Gatekeeper:
                 )
 
     def check(self, baseline: Baseline | None) -> Gate:
-        counts = self.baseline().problems
+        counts = self.baseline.problems
         known = baseline.problems if baseline else {}
         violations = [each for each, _ in self._problems if counts[each.rule] > known.get(each.rule, 0)]
         violations += [*self._minimums(), *self._maximums(), *(self._growth(baseline) if baseline else ())]

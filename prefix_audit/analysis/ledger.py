@@ -52,9 +52,7 @@ def _bill(turn: Turn) -> Bill | None:
     if not outcome:
         return None
     total = outcome.prompt.total
-    read = min(outcome.lookup.read, total)
-    write = min(outcome.lookup.write, total - read)
-    return Bill(total, read, write, min(outcome.lookup.write_1h, write), False)
+    return Bill(total, *outcome.lookup.within(total), False)
 
 
 def _usage_usd(usage: Usage, rates: Rates) -> float:

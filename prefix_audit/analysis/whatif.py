@@ -47,15 +47,10 @@ def _totals(audit: Audit, outcomes: Mapping[Turn, Outcome]) -> Totals:
         if turn.request.has_failed or not (outcome := outcomes.get(turn)):
             continue
         size = outcome.prompt.total if outcome.cached is outcome.prompt else outcome.cached.total
-        its_read = min(outcome.lookup.read, size)
-        its_write = min(outcome.lookup.write, size - its_read)
+        its_read, its_write, its_write_1h = outcome.lookup.within(size)
         total, read, write = total + size, read + its_read, write + its_write
         rates = None if usd is None else audit.rates(turn, outcome.profile, size)
-        usd = (
-            (usd or 0) + rates.input_usd(size, its_read, its_write, min(outcome.lookup.write_1h, its_write))
-            if rates
-            else None
-        )
+        usd = (usd or 0) + rates.input_usd(size, its_read, its_write, its_write_1h) if rates else None
     return Totals(total, read, write, round(read / max(total, 1), 4), usd and round(usd, 6))
 
 
@@ -80,9 +75,8 @@ class WhatIf:
             else round(before.input_usd - after.input_usd, 6)
         )
         saved_tokens = (before.input_tokens - before.read_tokens) - (after.input_tokens - after.read_tokens)
-        is_conditional = fix.fixes.strips_attribution and any(
-            turn.provider_reason == UNKNOWN_DESTINATION for turn in audit.turns
-        )
+        is_unknown = not moved_to and any(turn.provider_reason == UNKNOWN_DESTINATION for turn in audit.turns)
+        is_conditional = fix.fixes.strips_attribution and is_unknown
         return Scenario(
             name, fix.title, fix.how, before.hit_rate, after, saved_usd, saved_tokens, is_conditional
         )
@@ -127,13 +121,10 @@ class WhatIf:
         current = {turn.provider for turn in self._audit.turns}
         variants = [("", "as it is", Fixes()), ("+stabilize", "stabilized", STABILIZER)]
         return [
-            structs.replace(
-                self._scenario(
-                    name + suffix,
-                    Fix(f"On {name}, {title}", "The same requests and model.", fixes),
-                    dict.fromkeys(current, name),
-                ),
-                conditional=False,
+            self._scenario(
+                name + suffix,
+                Fix(f"On {name}, {title}", "The same requests and model.", fixes),
+                dict.fromkeys(current, name),
             )
             for name in names
             for suffix, title, fixes in variants

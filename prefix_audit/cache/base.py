@@ -12,6 +12,12 @@ class Lookup(NamedTuple):
     # Whether the request read all that it could have.
     is_whole: bool = False
 
+    def within(self, total: int) -> tuple[int, int, int]:
+        """The read, the write and its hourly part, cut so that they fit a prompt of this size."""
+        read = min(self.read, total)
+        write = min(self.write, total - read)
+        return read, write, min(self.write_1h, write)
+
 
 class Cache(Protocol):
     def fate(self, earlier: Any, used_at: float, prompt: Any, now: float) -> tuple[Fate, int]:

@@ -98,7 +98,7 @@ def check(
         if path.exists():
             # Anything but a baseline of a known version is not ours to replace.
             load_baseline(path)
-        save_baseline(gatekeeper.baseline(), path)
+        save_baseline(gatekeeper.baseline, path)
         say("baseline", f"wrote {path}")
     gate = gatekeeper.check(load_baseline(path) if path else None)
     session.report("check", chosen, gate)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, get_args
 from prefix_audit.cli.command import command, say
 from prefix_audit.cli.options import AuditOptions, Captures, choice, option
 from prefix_audit.errors import AuditError
+from prefix_audit.privacy import samples as sample_store
 
 ProfileFormat = Literal["table", "json", "jsonl", "telemetry", "html", "markdown", "csv", "parquet"]
 ReadableFormat = Literal["table", "json", "markdown"]
@@ -26,7 +27,12 @@ def profile(
     ] = "requests",
     samples: Annotated[
         float | None,
-        option("Keep the changed lines privately for this many hours.", min=0, max=168, metavar="HOURS"),
+        option(
+            "Keep the changed lines privately for this many hours.",
+            min=0,
+            max=sample_store.LONGEST_HOURS,
+            metavar="HOURS",
+        ),
     ] = None,
     shared: AuditOptions,
 ) -> None:
@@ -38,7 +44,6 @@ def profile(
     prefix-audit profile logs/ --provider vllm -o report.html
     """
     from prefix_audit.cli.session import Session, choose_format
-    from prefix_audit.privacy import samples as sample_store
 
     chosen = choose_format(format, shared.output, get_args(ProfileFormat))
     if chosen in ("parquet", "html") and not shared.output and sys.stdout.isatty():

@@ -7,13 +7,13 @@ from xml.etree import ElementTree
 from prefix_audit import __version__
 from prefix_audit.analysis.gate import RULES, Gate
 from prefix_audit.captures.exchange import Source
-from prefix_audit.codes import CAUSES, FINDINGS
+from prefix_audit.codes import CODES
 from prefix_audit.jsonio import Json, pretty_json
 from prefix_audit.privacy.masking import inert
 from prefix_audit.reports.documents.check import verdict
 from prefix_audit.reports.options import ReportOptions
 
-_TITLES = RULES | {code: entry.title for table in (CAUSES, FINDINGS) for code, entry in table.items()}
+_TITLES = RULES | {code: entry.title for code, entry in CODES.items()}
 
 
 def _unreadable(gate: Gate) -> Iterator[tuple[str, Source]]:
