@@ -231,3 +231,10 @@ def test_long_work_shows_progress_only_at_a_terminal(tool):
         tool.write(as_lines(staged(Conversation(), lambda talk: None)[:1]), f"logs/{number}.jsonl")
     assert b"Reading" in at_a_terminal("profile", "logs")
     assert tool.run("profile", "logs").stderr == ""
+
+
+@pytest.mark.parametrize(("flags", "estimates"), [((), 0), (("--ignore-usage",), 3)])
+def test_a_group_marks_its_estimates(tool, flags, estimates):
+    report = tool.run("profile", FIXTURES / "captures.jsonl", "--by", "model", *flags).stdout
+    row = next(line for line in report.splitlines() if line.startswith("claude-opus"))
+    assert row.count("~") == estimates

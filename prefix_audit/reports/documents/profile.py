@@ -68,14 +68,14 @@ def token_buckets(summary: Summary) -> Document:
 def groups(summary: Summary, by: str | None, options: ReportOptions) -> Document:
     if not summary.groups:
         return []
-    rows = []
+    rows, is_recorded = [], summary.totals.basis == "recorded"
     for group in summary.groups if options.lists_everything else summary.groups[:_MOST_GROUPS]:
         name = str(next(iter(group.values())) or ("hit" if by == "cause" else UNKNOWN))
         figures = (
-            tokens(group["input_tokens"]),
+            tokens(group["input_tokens"], is_exact=summary.totals.tokens_are_recorded),
             percent(group["hit_rate"]),
-            tokens(group["lost_tokens"]),
-            dollars(group["cost_usd"]),
+            tokens(group["lost_tokens"], is_exact=is_recorded),
+            dollars(group["cost_usd"], is_exact=is_recorded),
         )
         rows.append(
             (
