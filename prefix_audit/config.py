@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from prefix_audit.cache.prices import Rates
 from prefix_audit.errors import AuditError
 from prefix_audit.jsonio import Json, dig
+from prefix_audit.pricing.prices import Rates
 
 FILE_NAME = "prefix-audit.toml"
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from distributed import LocalCluster
 
-from prefix_audit.analysis import workers
 from prefix_audit.captures import spans
 from prefix_audit.captures.inputs import find_inputs
 from prefix_audit.fingerprints.builder import fingerprint_inputs
 from prefix_audit.fingerprints.options import ReadOptions
+from prefix_audit.ingest import workers
 from prefix_audit.privacy.names import Namer
 from tests.support import FIXTURES, read_lines
 

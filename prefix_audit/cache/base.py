@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, Protocol
 
-Fate = Literal["alive", "expired", "pending", "short_lived", "never_stored"]
+EntryState = Literal["alive", "expired", "pending", "short_lived", "never_stored"]
 
 
 class Lookup(NamedTuple):
@@ -19,8 +19,8 @@ class Lookup(NamedTuple):
         return read, write, min(self.write_1h, write)
 
 
-class Cache(Protocol):
-    def fate(self, earlier: Any, used_at: float, prompt: Any, now: float) -> tuple[Fate, int]:
+class CacheModel(Protocol):
+    def entry_state(self, earlier: Any, used_at: float, prompt: Any, now: float) -> tuple[EntryState, int]:
         """What has become of an earlier prompt's prefix by the time of a later one, and its size."""
 
     def use(self, prompt: Any, now: float, readable_at: float, recorded_read: int | None) -> Lookup:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from prefix_audit.cache.base import Fate, Lookup
+from prefix_audit.cache.base import EntryState, Lookup
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Prompt
 from prefix_audit.cache.tree import ROOT, Node
@@ -40,7 +40,9 @@ class BreakpointCache:
         self._profile = profile
         self._entries: dict[object, _Entry] = {}
 
-    def fate(self, earlier: Prompt, used_at: float, prompt: Prompt, now: float) -> tuple[Fate, int]:
+    def entry_state(
+        self, earlier: Prompt, used_at: float, prompt: Prompt, now: float
+    ) -> tuple[EntryState, int]:
         entry = self._entries.get(earlier.key(earlier.breakpoints[-1].node)) if earlier.breakpoints else None
         if not entry:
             return "never_stored", earlier.size(

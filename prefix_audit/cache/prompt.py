@@ -32,7 +32,7 @@ class Scale(Struct, frozen=True):
     """Turns local counts into the provider's, once usage has anchored them."""
 
     fixed: float = 1.0
-    talk: float = 1.0
+    dialogue: float = 1.0
     # Tokens before the first piece, and after the last.
     lead: int = 0
     trail: int = 0
@@ -81,8 +81,8 @@ class Prompt(Struct, eq=False):
 
     def size(self, node: Node) -> int:
         scale = self.scale
-        fixed = node.tokens - node.talk + (0 if node.message == HEAD else self.head.node.tokens)
-        return scale.lead + round(fixed * scale.fixed + node.talk * scale.talk)
+        fixed = node.tokens - node.dialogue + (0 if node.message == HEAD else self.head.node.tokens)
+        return scale.lead + round(fixed * scale.fixed + node.dialogue * scale.dialogue)
 
     def stored_size(self, node: Node) -> int:
         return max(0, self.size(node) + (self.scale.correction if node is self.breakpoints[-1].node else 0))

@@ -6,8 +6,8 @@ With several slots the idle ones are saved and cleared, so only the latest promp
 from collections import deque
 from typing import Any
 
-from prefix_audit.cache.base import Fate, Lookup
-from prefix_audit.cache.prefixes import automatic_fate, served_tokens
+from prefix_audit.cache.automatic import automatic_entry_state, served_tokens
+from prefix_audit.cache.base import EntryState, Lookup
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Comparable
 
@@ -27,8 +27,10 @@ class SlotCache:
         self._working: Any = None
         self._saved: deque[Any] = deque(maxlen=profile.saved_prompts)
 
-    def fate(self, earlier: Comparable, used_at: float, prompt: Comparable, now: float) -> tuple[Fate, int]:
-        return automatic_fate(earlier, used_at, now, self._profile)
+    def entry_state(
+        self, earlier: Comparable, used_at: float, prompt: Comparable, now: float
+    ) -> tuple[EntryState, int]:
+        return automatic_entry_state(earlier, used_at, now, self._profile)
 
     def use(self, prompt: Comparable, now: float, readable_at: float, recorded_read: int | None) -> Lookup:
         best, shared = self._working, _shared(prompt, self._working)

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Node:
-    __slots__ = ("depth", "digest", "jump", "message", "parent", "piece", "reply", "talk", "tokens")
+    __slots__ = ("depth", "dialogue", "digest", "jump", "message", "parent", "piece", "reply", "tokens")
     parent: "Node"
     piece: Piece
     message: int
@@ -21,7 +21,7 @@ class Node:
     digest: bytes
     tokens: int
     # The tokens of prompts, replies and tool results, as against tools, system text and context.
-    talk: int
+    dialogue: int
     # The last piece that the assistant wrote, or the root.
     reply: "Node"
     # A skew-binary skip pointer: any ancestor is reached in logarithmic time.
@@ -44,7 +44,7 @@ class Node:
 
 ROOT = Node()
 ROOT.parent = ROOT.jump = ROOT.reply = ROOT
-ROOT.message, ROOT.depth, ROOT.digest, ROOT.tokens, ROOT.talk = HEAD, 0, b"", 0, 0
+ROOT.message, ROOT.depth, ROOT.digest, ROOT.tokens, ROOT.dialogue = HEAD, 0, b"", 0, 0
 
 
 class Tree:
@@ -58,7 +58,7 @@ class Tree:
         node.parent, node.piece, node.message, node.depth = parent, piece, message, parent.depth + 1
         node.digest = digest(parent.digest, piece.wire)
         node.tokens = parent.tokens + piece.tokens
-        node.talk = parent.talk + piece.tokens if piece.kind == HISTORY else parent.talk
+        node.dialogue = parent.dialogue + piece.tokens if piece.kind == HISTORY else parent.dialogue
         node.reply = node if piece.role == "assistant" and piece.form != Form.SILENT else parent.reply
         jump = parent.jump
         node.jump = jump.jump if parent.depth - jump.depth == jump.depth - jump.jump.depth else parent

@@ -169,7 +169,7 @@ class View:
                 continue
             if policy == "cch_masked" and is_messages_api:
                 system = tuple(
-                    self._with_wire(each, each.trait) if each is piece else each for each in system
+                    self._with_wire(each, each.identity) if each is piece else each for each in system
                 )
             elif policy == "stripped" and not is_messages_api:
                 system = tuple(each for each in system if each is not piece)

@@ -13,7 +13,7 @@ from prefix_audit.captures.formats.base import UNRECOGNISED, Context, Fields
 from prefix_audit.captures.formats.raw_bodies import RawBodies
 from prefix_audit.captures.formats.transcript import Transcript
 from prefix_audit.captures.inputs import Input
-from prefix_audit.captures.records import DAMAGED, Records
+from prefix_audit.captures.parse import DAMAGED, Records
 from prefix_audit.jsonio import Json
 from prefix_audit.privacy.names import Namer
 

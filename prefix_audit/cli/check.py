@@ -84,13 +84,13 @@ def check(
         raise AuditError(
             f"{path} is the baseline, and would be overwritten", "write the report somewhere else"
         )
-    profiled = session.profile(session.inputs(captures))
+    analysis = session.profile(session.inputs(captures))
 
-    from prefix_audit.analysis.baseline import load_baseline, save_baseline
-    from prefix_audit.analysis.gate import Gatekeeper
+    from prefix_audit.gate.baseline import load_baseline, save_baseline
+    from prefix_audit.gate.gatekeeper import Gatekeeper
 
-    gatekeeper, is_partial = Gatekeeper(profiled, budgets), bool(profiled.audit.tally.skipped)
-    if not any(turn.verdict or turn.outcome for turn in profiled.audit.turns):
+    gatekeeper, is_partial = Gatekeeper(analysis, budgets), bool(analysis.audit.tally.skipped)
+    if not any(turn.verdict or turn.outcome for turn in analysis.audit.turns):
         raise AuditError("no request in the capture can be judged, so there is nothing to check")
     if path and update_baseline:
         if is_partial:

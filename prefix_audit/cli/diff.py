@@ -11,9 +11,9 @@ from prefix_audit.cli.profile import ReadableFormat
 from prefix_audit.errors import AuditError
 
 if TYPE_CHECKING:
-    from prefix_audit.analysis.diff import Diff
-    from prefix_audit.analysis.profile import Comparison
     from prefix_audit.cli.session import Session
+    from prefix_audit.diff.requests import Diff
+    from prefix_audit.results.analysis import Comparison
 
 _SIDE = "A request file, CAPTURE:LINE, or a whole capture."
 
@@ -26,7 +26,7 @@ def _split(argument: str) -> tuple[str, int | None]:
 
 
 def _compare(session: "Session", arguments: tuple[str, str]) -> "Diff | Comparison":
-    from prefix_audit.analysis.diff import diff_requests, pick_requests
+    from prefix_audit.diff.requests import diff_requests, pick_requests
 
     sides = [_split(argument) for argument in arguments]
     inputs = {path: session.inputs([path], are_read_twice=True) for path in dict(sides)}
@@ -52,7 +52,7 @@ def _compare(session: "Session", arguments: tuple[str, str]) -> "Diff | Comparis
             "one side is a single request and the other a whole capture", "give both a :LINE, or neither"
         )
     before, after = (session.profile(inputs[path]).summary for path, _ in sides)
-    from prefix_audit.analysis.profile import Comparison
+    from prefix_audit.results.analysis import Comparison
 
     return Comparison(before, after)
 

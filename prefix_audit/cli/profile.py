@@ -54,12 +54,12 @@ def profile(
     session = Session(shared)
     if by == "scope" and not session.setup.read.scope_field:
         raise AuditError("--by scope needs --scope FIELD")
-    profiled = session.profile(session.inputs(captures, are_read_twice=samples is not None), by)
-    session.report("profile", chosen, profiled, lists_turns=turns, lists_everything=everything, table=table)
+    analysis = session.profile(session.inputs(captures, are_read_twice=samples is not None), by)
+    session.report("profile", chosen, analysis, lists_turns=turns, lists_everything=everything, table=table)
     if samples is not None:
         found = [
             {"code": each.code, "source": str(each.source), "path": each.path, "lines": lines}
-            for each, lines in profiled.changed_lines()
+            for each, lines in analysis.changed_lines()
         ]
         say("samples", f"{len(found)} kept for {samples:g} hours in {sample_store.save(found, samples)}")
 

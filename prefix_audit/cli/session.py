@@ -12,13 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
-from prefix_audit.analysis.audit import Setup, run_audit
-from prefix_audit.analysis.workers import Execution
-from prefix_audit.cache.prices import Prices, load_price_data
 from prefix_audit.cache.profiles import Providers
 from prefix_audit.captures.formats.base import Fields
 from prefix_audit.captures.inputs import STDIN, Input, find_inputs, is_raw_body
-from prefix_audit.captures.records import open_raw
+from prefix_audit.captures.parse import open_raw
 from prefix_audit.cli.command import say
 from prefix_audit.cli.options import AuditOptions
 from prefix_audit.cli.progress import ReadingProgress
@@ -27,13 +24,16 @@ from prefix_audit.errors import AuditError
 from prefix_audit.files import write_atomically
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import Tally
+from prefix_audit.ingest.workers import Execution
+from prefix_audit.pipeline import Setup, run_audit
+from prefix_audit.pricing.prices import Prices, load_price_data
 from prefix_audit.privacy.key import KEY_VARIABLE, load_key
 from prefix_audit.privacy.names import Namer
 from prefix_audit.tokens.counter import ESTIMATE, TokenizerChoice
 from prefix_audit.tokens.hub import OpenTokenizer, load_tokenizer
 
 if TYPE_CHECKING:
-    from prefix_audit.analysis.profile import Profiled
+    from prefix_audit.results.analysis import Analysis
 
 _EXTENSIONS = {".md": "markdown", ".htm": "html", ".xml": "junit", ".txt": "table", ".ndjson": "jsonl"}
 _MOST_WARNINGS = 10
@@ -174,7 +174,7 @@ class Session:
                     f"{output} is one of the inputs, and would be overwritten", "write somewhere else"
                 )
 
-    def profile(self, inputs: Sequence[Input], by: str | None = None) -> "Profiled":
+    def profile(self, inputs: Sequence[Input], by: str | None = None) -> "Analysis":
         options = self.options
         times = _time(options.since, "--since"), _time(options.until, "--until")
         with ReadingProgress(inputs) as progress:
@@ -187,10 +187,10 @@ class Session:
                 self.setup.execution, meanwhile=meanwhile, on_progress=progress.advance
             )
             audit = run_audit(inputs, structs.replace(self.setup, execution=execution))
-        from prefix_audit.analysis.profile import Filters, Profiled
+        from prefix_audit.results.analysis import Analysis, Filters
 
         warn_of_skipped(audit.tally)
-        return Profiled(Filters(*times, options.model, options.session).apply(audit), by)
+        return Analysis(Filters(*times, options.model, options.session).apply(audit), by)
 
     def report(self, command: str, format: str, result: object, **report_options: Any) -> None:
         from prefix_audit.reports import WRITERS

@@ -44,11 +44,11 @@ def stabilize(
     import orjson
 
     from prefix_audit import stabilizer
-    from prefix_audit.analysis.notes import counted
-    from prefix_audit.analysis.rewrite import Rewriter
     from prefix_audit.captures.exchange import Exchange
     from prefix_audit.cli.session import Session, warn_of_skipped
     from prefix_audit.files import write_atomically
+    from prefix_audit.results.notes import counted
+    from prefix_audit.stabilizer.rewrite import Rewriter
 
     session = Session(AuditOptions(**dataclasses.asdict(shared), provider=to))
     inputs, output = session.inputs(captures), session.destination

@@ -119,7 +119,7 @@ class PieceMaker:
             **_json_digests(shown, wire_json),
             canonical=digest(orjson.dumps(canonical)),
             tool=self._namer.tool(tool.name),
-            trait=digest(orjson.dumps(without(canonical, "name"))),
+            identity=digest(orjson.dumps(without(canonical, "name"))),
             is_deferred=bool(tool.data.get("defer_loading")),
             stretches=_stretches(wire_json, TOOLS_ROLE),
             tool_name_length=len(tool.name),
@@ -137,7 +137,7 @@ class PieceMaker:
         )
 
     def _section(self, section: sections.Section, role: str, count: Callable[[str], int]) -> Piece:
-        text, is_talk = section.text, section.kind == kinds.HISTORY
+        text, is_dialogue = section.text, section.kind == kinds.HISTORY
         content, spacing = digest(text.encode()), digest(_collapsed(text))
         canonical = sections.canonical_text(section)
         piece = Piece(
@@ -145,7 +145,7 @@ class PieceMaker:
             label=self._namer.name(section.name) if section.name else "",
             form=Form.TEXT,
             role=role,
-            tokens=count(text) if is_talk else self.counter.text(text),
+            tokens=count(text) if is_dialogue else self.counter.text(text),
             wire=b"",
             content=content,
             any_key_order=content,
@@ -155,19 +155,19 @@ class PieceMaker:
             stretches=_stretches(text.encode(), role),
         )
         if section.kind == kinds.ATTRIBUTION:
-            piece.trait = digest(dynamic.mask_cch(text).encode())
+            piece.identity = digest(dynamic.mask_cch(text).encode())
             piece.is_dynamic = "cch=" in text and "cch=00000" not in text
         elif role == PROMPT_ROLE:
-            identity = _IDENTITY_LINE.match(canonical)
-            opening = _collapsed(canonical[identity.end() if identity else 0 :][:200])[:48]
-            piece.trait = opening and digest(opening)
+            stock_line = _IDENTITY_LINE.match(canonical)
+            opening = _collapsed(canonical[stock_line.end() if stock_line else 0 :][:200])[:48]
+            piece.identity = opening and digest(opening)
             piece.has_random_id = section.kind in (kinds.BUILTIN, kinds.SYSTEM) and dynamic.has_random_id(
                 text
             )
-        elif is_talk and role == "user":
+        elif is_dialogue and role == "user":
             piece.form = Form.SUMMARY if text.lstrip().startswith(_SUMMARY) else Form.TEXT
             piece.form = Form.SUMMARY_REQUEST if _SUMMARY_REQUEST in text[:1500] else piece.form
-        if not is_talk and role in (PROMPT_ROLE, *SYSTEM_ROLES):
+        if not is_dialogue and role in (PROMPT_ROLE, *SYSTEM_ROLES):
             piece.reserved_words = tuple(word for word in self._reserved if word in text)
         return piece
 
@@ -224,7 +224,7 @@ class PieceMaker:
                 **digests,
                 canonical=digests["any_spacing"],
                 tool=self._namer.tool(block.name) if is_call else "",
-                trait=digest(as_text(block.data.get("id")).encode()) if is_call else b"",
+                identity=digest(as_text(block.data.get("id")).encode()) if is_call else b"",
                 stretches=_stretches(wire_json, role),
                 has_image=any(part.get("type") == "image" for part in parts),
             )

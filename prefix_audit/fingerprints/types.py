@@ -52,7 +52,7 @@ class Piece(Struct, eq=False, kw_only=True, gc=False):
     label: str = ""
     tool: str = ""
     # What identifies it when the rest changes: a call's id, a tool less its name, a prompt's first words.
-    trait: bytes = b""
+    identity: bytes = b""
     opens_message: bool = False
     opens_block: bool = True
     closes_block: bool = True
@@ -168,6 +168,17 @@ class Tally(Struct):
         self.skip_reasons[skipped.reason] += 1
         if len(self.skipped) < self.MOST_LISTED:
             self.skipped.append(skipped)
+
+    def describe(self) -> str:
+        """What was found instead of requests, for an error message."""
+        parts = [f"{count:,} skipped: {reason}" for reason, count in self.skip_reasons.most_common()]
+        others = {
+            "token-count calls": self.token_counts,
+            "other requests": self.other_traffic,
+            "files that are not captures": self.ignored_files,
+        }
+        parts += [f"{count:,} {what}" for what, count in others.items() if count]
+        return "; ".join(parts) or "nothing"
 
     def add(self, other: "Tally") -> None:
         self.files += other.files

@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from prefix_audit.analysis.profile import Profiled
-from prefix_audit.reports import ci, markdown, records, tables, terminal
+from prefix_audit.reports import ci, json_formats, markdown, tables, terminal
 from prefix_audit.reports.documents import check, diff, profile, simulate
 from prefix_audit.reports.documents.model import Document
 from prefix_audit.reports.options import ReportOptions
+from prefix_audit.results.analysis import Analysis
 
 Writer = Callable[[Any, ReportOptions], Iterable[bytes]]
 
@@ -18,10 +18,10 @@ def _json(result: Any, options: ReportOptions) -> Iterable[bytes]:
     return [msgspec.json.format(msgspec.json.encode(result)), b"\n"]
 
 
-def _html(profiled: Profiled, options: ReportOptions) -> Iterable[bytes]:
+def _html(analysis: Analysis, options: ReportOptions) -> Iterable[bytes]:
     from prefix_audit.reports.html.page import render
 
-    return render(profiled)
+    return render(analysis)
 
 
 def _readable(describe: Callable[[Any, ReportOptions], Document]) -> dict[str, Writer]:
@@ -35,9 +35,9 @@ def _readable(describe: Callable[[Any, ReportOptions], Document]) -> dict[str, W
 WRITERS: dict[str, dict[str, Writer]] = {
     "profile": _readable(profile.describe)
     | {
-        "json": records.as_json,
-        "jsonl": records.as_lines,
-        "telemetry": records.as_telemetry,
+        "json": json_formats.as_json,
+        "jsonl": json_formats.as_lines,
+        "telemetry": json_formats.as_telemetry,
         "html": _html,
         "csv": tables.as_csv,
         "parquet": tables.as_parquet,

@@ -5,9 +5,9 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from prefix_audit import __version__
-from prefix_audit.analysis.gate import RULES, Gate
 from prefix_audit.captures.exchange import Source
 from prefix_audit.codes import CODES
+from prefix_audit.gate.gatekeeper import RULES, Gate
 from prefix_audit.jsonio import Json, pretty_json
 from prefix_audit.privacy.masking import inert
 from prefix_audit.reports.documents.check import verdict

@@ -15,7 +15,7 @@ from prefix_audit.captures.formats.base import UNRECOGNISED, Context, Fields
 from prefix_audit.captures.formats.wrappers import exchange_of
 from prefix_audit.captures.framing import CUT_OFF
 from prefix_audit.captures.inputs import INDEX, REQUEST_SUFFIX, RESPONSE_SUFFIX, Input, label_inside
-from prefix_audit.captures.records import Records
+from prefix_audit.captures.parse import Records
 from prefix_audit.dialects import is_request_body
 from prefix_audit.jsonio import Json, as_object
 from prefix_audit.privacy.names import Namer

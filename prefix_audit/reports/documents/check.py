@@ -1,11 +1,11 @@
 """The gate's verdict, for a log or a pull request."""
 
-from prefix_audit.analysis.gate import Gate
-from prefix_audit.analysis.notes import counted
+from prefix_audit.gate.gatekeeper import Gate
 from prefix_audit.reports.documents import phrases
 from prefix_audit.reports.documents.model import Document, Heading, Item, Line
 from prefix_audit.reports.documents.profile import headline
 from prefix_audit.reports.options import ReportOptions
+from prefix_audit.results.notes import counted
 
 
 def verdict(gate: Gate) -> str:

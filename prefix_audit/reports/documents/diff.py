@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from prefix_audit.analysis.diff import Diff
-from prefix_audit.analysis.profile import Comparison
-from prefix_audit.analysis.segment_diff import SegmentChange
-from prefix_audit.analysis.summary import Summary
 from prefix_audit.codes import CAUSES
+from prefix_audit.diff.requests import Diff
+from prefix_audit.diff.segments import SegmentChange
 from prefix_audit.reports.documents import phrases
 from prefix_audit.reports.documents.model import Document, Heading, Item, Line, Table
 from prefix_audit.reports.documents.phrases import UNKNOWN, dollars, percent, tokens
 from prefix_audit.reports.options import ReportOptions
+from prefix_audit.results.analysis import Comparison
+from prefix_audit.results.summary import Summary
 
 _MOST_CHANGES, _MOST_FIELDS = 20, 8
 

@@ -2,12 +2,12 @@
 
 import shlex
 
-from prefix_audit.analysis.notes import counted
-from prefix_audit.analysis.summary import Findings, Misses, Summary
-from prefix_audit.analysis.whatif import Scenario
 from prefix_audit.reports.documents.model import Document, Heading, Item, Line, Table
 from prefix_audit.reports.documents.phrases import dollars, percent, saving, tokens
 from prefix_audit.reports.options import ReportOptions
+from prefix_audit.results.notes import counted
+from prefix_audit.results.summary import Findings, Misses, Summary
+from prefix_audit.whatif.scenarios import Scenario
 
 _MOST_MISSES = 3
 _HEADINGS = {

@@ -1,14 +1,14 @@
 """The profile: what was read, where the tokens go, what missed, and what to fix first."""
 
-from prefix_audit.analysis.ledger import Entry
-from prefix_audit.analysis.profile import Profiled
-from prefix_audit.analysis.score import WEIGHTS
-from prefix_audit.analysis.summary import Part, Summary
+from prefix_audit.accounts.ledger import Entry
+from prefix_audit.accounts.score import WEIGHTS
 from prefix_audit.reports.documents import phrases
 from prefix_audit.reports.documents.misses import best_fixes, misses_and_findings
 from prefix_audit.reports.documents.model import Document, Heading, Line, Table
 from prefix_audit.reports.documents.phrases import UNKNOWN, dollars, percent, tokens
 from prefix_audit.reports.options import ReportOptions
+from prefix_audit.results.analysis import Analysis
+from prefix_audit.results.summary import Part, Summary
 
 _BAR_CELLS, _MOST_PARTS, _MOST_GROUPS = 30, 5, 30
 _HOW_TO_REVEAL = "Names are HMACs: add --reveal names, or --reveal text for the changed lines."
@@ -110,19 +110,19 @@ def _turn_row(entry: Entry, has_one_file: bool) -> tuple[str, ...]:
     )
 
 
-def describe(profiled: Profiled, options: ReportOptions) -> Document:
-    summary = profiled.advised_summary
+def describe(analysis: Analysis, options: ReportOptions) -> Document:
+    summary = analysis.advised_summary
     parts = [*phrases.what_was_read(summary), *headline(summary)]
     if not summary.groups:
         parts += token_buckets(summary)
     parts += [
         *misses_and_findings(summary, options),
         *best_fixes(summary, options),
-        *groups(summary, profiled.by, options),
+        *groups(summary, analysis.by, options),
     ]
     if options.lists_turns:
-        has_one_file = len({turn.request.source.file for turn in profiled.audit.turns}) == 1
-        rows = [_turn_row(entry, has_one_file) for entry in profiled.ledger.entries]
+        has_one_file = len({turn.request.source.file for turn in analysis.audit.turns}) == 1
+        rows = [_turn_row(entry, has_one_file) for entry in analysis.ledger.entries]
         parts += [
             Heading("Requests"),
             Table([">line", ">after", "thread", ">input", ">read", ">score", "verdict"], rows),

@@ -1,15 +1,15 @@
 """The what-if: how well the model reproduces the capture, then each fix by what it saves."""
 
-from prefix_audit.analysis.profile import Simulation
-from prefix_audit.analysis.whatif import Scenario, Totals
 from prefix_audit.reports.documents import phrases
 from prefix_audit.reports.documents.model import Document, Heading, Line, Table
 from prefix_audit.reports.options import ReportOptions
+from prefix_audit.results.analysis import Simulation
+from prefix_audit.whatif.scenarios import Replayed, Scenario
 
 _HEADERS = ["", ">hit rate", ">read", ">written", ">input cost", ">saves"]
 
 
-def _figures(totals: Totals) -> tuple[str, ...]:
+def _figures(totals: Replayed) -> tuple[str, ...]:
     counts = phrases.tokens(totals.read_tokens), phrases.tokens(totals.write_tokens)
     return phrases.percent(totals.hit_rate), *counts, phrases.dollars(totals.input_usd)
 

@@ -7,15 +7,15 @@ from typing import Any
 import orjson
 from jinja2 import Environment, FileSystemLoader
 
-from prefix_audit.analysis.ledger import Entry
-from prefix_audit.analysis.profile import Profiled
-from prefix_audit.analysis.records import iso_time
+from prefix_audit.accounts.ledger import Entry
 from prefix_audit.codes import CAUSES
 from prefix_audit.jsonio import Json
 from prefix_audit.prefix.segments import BUCKETS, KINDS, bucket_of
 from prefix_audit.reports.documents import phrases, profile
 from prefix_audit.reports.documents.misses import best_fixes, misses_and_findings
 from prefix_audit.reports.options import ReportOptions
+from prefix_audit.results.analysis import Analysis
+from prefix_audit.results.record import iso_time
 
 _HERE = Path(__file__).parent
 # A request whose prefix is past this many distinct ones is drawn without a treemap.
@@ -55,11 +55,11 @@ def _details(entry: Entry) -> Json | None:
     }
 
 
-def _data(profiled: Profiled) -> Json:
+def _data(analysis: Analysis) -> Json:
     threads, files, models, prefix_keys = _Numbering(), _Numbering(), _Numbering(), _Numbering()
     prefixes: list[object] = []
     requests = []
-    for entry in profiled.ledger.entries:
+    for entry in analysis.ledger.entries:
         turn, bill, verdict = entry.turn, entry.bill, entry.turn.verdict
         prefix = None
         if entry.accounts and turn.outcome:
@@ -92,7 +92,7 @@ def _data(profiled: Profiled) -> Json:
     return {
         "threads": [thread.partition(":")[2][:8] for thread in threads],
         "files": list(files),
-        "models": [profiled.audit.namer.model(model) for model in models],
+        "models": [analysis.audit.namer.model(model) for model in models],
         "causes": {code: (cause.title, cause.remedy) for code, cause in CAUSES.items()},
         "prefixes": prefixes,
         "requests": requests,
@@ -106,14 +106,14 @@ def _plotly_script() -> str:
     return (Path(package.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
 
 
-def render(profiled: Profiled) -> list[bytes]:
-    summary, options = profiled.advised_summary, ReportOptions(lists_everything=True)
+def render(analysis: Analysis) -> list[bytes]:
+    summary, options = analysis.advised_summary, ReportOptions(lists_everything=True)
     environment = Environment(
         loader=FileSystemLoader(_HERE), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     # Escaped so that no name can close the element that holds the data.
     data = (
-        orjson.dumps(_data(profiled))
+        orjson.dumps(_data(analysis))
         .decode()
         .replace("<", "\\u003c")
         .replace(">", "\\u003e")
@@ -124,11 +124,11 @@ def render(profiled: Profiled) -> list[bytes]:
         findings=[
             *best_fixes(summary, options),
             *misses_and_findings(summary, options),
-            *profile.groups(summary, profiled.by, options),
+            *profile.groups(summary, analysis.by, options),
         ],
         closing=[*profile.token_buckets(summary), *phrases.notes(summary)],
         key_id=summary.key_id,
-        reveal=profiled.audit.namer.reveal,
+        reveal=analysis.audit.namer.reveal,
         data=data,
         style=(_HERE / "report.css").read_text(encoding="utf-8"),
         script=(_HERE / "report.js").read_text(encoding="utf-8"),

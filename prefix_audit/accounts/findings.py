@@ -1,0 +1,239 @@
+"""What a target would refuse or waste in one request."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from prefix_audit.cache.profiles import Profile
+from prefix_audit.cache.tree import ROOT, Fold, Node
+from prefix_audit.codes import FINDINGS, Severity
+from prefix_audit.fingerprints.types import Form, Piece
+from prefix_audit.prefix.ir import SYSTEM_ROLES, may_follow
+from prefix_audit.prefix.segments import ATTRIBUTION, MCP
+from prefix_audit.replay.destinations import GIVEN
+from prefix_audit.threads.turn import Outcome, Turn
+from prefix_audit.verdicts.changes import path_of
+
+# Fewer wasted tokens than this are not worth a finding.
+_NOTABLE_TOKENS = 1024
+_MOST_PATHS = 5
+
+Found = tuple[str, str]
+
+
+class Finding(Struct, frozen=True):
+    code: str
+    severity: Severity
+    path: str
+    # Whether this request's recorded 400 is explained by it.
+    explains_refusal: bool = False
+
+
+class Adapter(Struct, frozen=True):
+    role_rewrite_count: int = 0
+    stripped_attribution_blocks: int = 0
+    reserved_keyword_blocks: int = 0
+
+
+class _Messages(NamedTuple):
+    """What is wrong with a history, for one target."""
+
+    role: str = ""
+    latest_system: int = 0
+    refused_count: int = 0
+    refused: tuple[int, ...] = ()
+    first_system: int | None = None
+    suspects: tuple[Node, ...] = ()
+
+
+def _check_message(profile: Profile, state: _Messages, node: Node) -> _Messages:
+    piece = node.piece
+    if piece.kind == ATTRIBUTION or piece.reserved_words:
+        state = state._replace(suspects=(*state.suspects, node)[:_MOST_PATHS])
+    if not piece.opens_message:
+        return state
+    is_refused, index = piece.role not in profile.allowed_message_roles, node.message
+    if profile.follows_claude_rules and piece.form != Form.SILENT and not is_refused:
+        ends_in_server_tool = node.parent is not ROOT and node.parent.piece.form == Form.OTHER
+        is_refused = not may_follow(state.role, piece.role) and not (
+            state.role == "assistant" and ends_in_server_tool
+        )
+        index = index if piece.role == "system" else state.latest_system
+    if is_refused and index not in state.refused:
+        state = state._replace(
+            refused_count=state.refused_count + 1, refused=(*state.refused, index)[:_MOST_PATHS]
+        )
+    if piece.role in SYSTEM_ROLES:
+        first = node.message if state.first_system is None else state.first_system
+        state = state._replace(first_system=first, latest_system=node.message)
+    return state if piece.form == Form.SILENT else state._replace(role=piece.role)
+
+
+def _check_tools(tools: tuple[Piece, ...], profile: Profile) -> list[Found]:
+    longest = profile.max_tool_name
+    invalid = [
+        tool for tool in tools if longest and (tool.has_odd_tool_name or tool.tool_name_length > longest)
+    ]
+    return [("invalid_tool_name", tool.place) for tool in invalid[:_MOST_PATHS]]
+
+
+def _check_system(system: tuple[Piece, ...], profile: Profile) -> list[Found]:
+    found = []
+    for piece in system:
+        if set(piece.reserved_words).intersection(profile.reserved_keywords):
+            found.append(("reserved_keyword", piece.place))
+        if piece.has_random_id:
+            found.append(("random_id", piece.place))
+        if piece.kind == ATTRIBUTION:
+            is_merged = sum(each.place == piece.place for each in system) > 1
+            is_lost = profile.attribution == "stripped" and is_merged and piece.place.startswith("system")
+            if is_lost or (
+                profile.attribution == "first_block_stripped" and (is_merged or piece.place != "system[0]")
+            ):
+                found.append(("attribution_block_displaced", piece.place))
+    if profile.max_system_tokens and sum(piece.tokens for piece in system) > profile.max_system_tokens:
+        found.append(("system_too_large", system[0].place))
+    return list(dict.fromkeys(found))
+
+
+def _check_markers(turn: Turn, profile: Profile) -> Iterator[Found]:
+    request = turn.request
+    markers = [*request.head_markers, *request.history_markers]
+    yield from (("breakpoint_not_allowed", marker.path) for marker in markers if not marker.is_allowed)
+    placed = [(marker.path, marker.ttl_seconds) for marker in markers]
+    if ttl := request.settings.request_marker_ttl:
+        is_taken = bool(turn.history.marked) and turn.history.marked[-1][0] is turn.history.tail
+        if not profile.allows_request_marker or (is_taken and placed[-1][1] != ttl):
+            yield "breakpoint_not_allowed", "cache_control"
+        if not is_taken or len(placed) >= profile.max_breakpoints:
+            placed.append(("cache_control", ttl))
+    if len(placed) > profile.max_breakpoints:
+        yield from (("too_many_breakpoints", path) for path, _ in placed)
+    yield from (("ttl_order", path) for (_, before), (path, after) in pairwise(placed) if after > before)
+
+
+def _check_waste(turn: Turn, outcome: Outcome, dynamic: list[Node]) -> Iterator[Found]:
+    prompt, key = outcome.prompt, turn.request.history_key
+    last = prompt.breakpoints[-1].node if prompt.breakpoints else None
+    reach = (
+        prompt.position(last)
+        if last
+        else 0
+        if outcome.profile.cache == "breakpoints"
+        else prompt.head.node.depth
+    )
+    places = (node.piece.place for node in dynamic if node.depth <= reach and node.piece.kind != ATTRIBUTION)
+    yield from (("dynamic_before_breakpoint", place) for place in dict.fromkeys(places))
+    reply = prompt.tail.reply
+    if last and reply is not ROOT and prompt.position(reply) > reach and turn.previous:
+        uncached = prompt.size(reply) - prompt.size(last)
+        if uncached >= _NOTABLE_TOKENS and not turn.is_bare_summary_call:
+            yield "uncached_tail", path_of(last, key)
+
+
+def _check_against_earlier(turn: Turn, outcome: Outcome) -> Iterator[Found]:
+    earlier = turn.compared.outcome if turn.compared else None
+    if not (earlier and turn.verdict):
+        return
+    prompt, key = outcome.prompt, turn.request.history_key
+    if turn.verdict.reason == "cold_start" and prompt.breakpoints and outcome.entry_state == "alive":
+        opening = earlier.prompt.shared_with(prompt)[0]
+        is_shared = (
+            opening is not ROOT
+            and opening.piece.closes_block
+            and earlier.prompt.partition == prompt.partition
+        )
+        if is_shared and prompt.size(opening) - outcome.lookup.read >= 2 * _NOTABLE_TOKENS:
+            yield "shared_prefix_unmarked", path_of(opening, key)
+    if turn.verdict.reason == "provider_side":
+        if (
+            outcome.profile.anthropic_version.startswith("vertex")
+            and turn.request.settings.has_messages_first
+        ):
+            yield "messages_before_prefix", key
+        for node, _ in earlier.prompt.breakpoints[-1:]:
+            if node.piece.role == "system":
+                yield "marker_on_system_message", path_of(node, key)
+
+
+def called_tools(pieces: set[Piece]) -> set[str]:
+    return {piece.tool for piece in pieces if piece.form == Form.CALL}
+
+
+class Inspector:
+    def __init__(self, turns: Sequence[Turn], pieces: set[Piece]) -> None:
+        self._called = called_tools(pieces)
+        self._messages = cache(lambda profile: Fold(_Messages(), partial(_check_message, profile)))
+        self._check_tools, self._check_system = cache(_check_tools), cache(_check_system)
+        self._sessions_by_key: defaultdict[bytes, set[str]] = defaultdict(set)
+        for request in (turn.request for turn in turns if turn.request.settings.cache_key):
+            self._sessions_by_key[request.settings.cache_key].add(request.session or "")
+
+    def _check_start(self, turn: Turn, outcome: Outcome) -> Iterator[Found]:
+        """What holds for a whole conversation is reported on its first request."""
+        unused = (
+            tool for tool in outcome.prompt.head.tools if tool.kind == MCP and tool.tool not in self._called
+        )
+        if self._called and (first := next(unused, None)):
+            yield "unused_tools", first.place
+        if (
+            outcome.profile.uses_cache_key
+            and len(self._sessions_by_key[turn.request.settings.cache_key] - {""}) > 1
+        ):
+            yield "shared_cache_key", "prompt_cache_key"
+
+    def inspect(self, turn: Turn, outcome: Outcome, dynamic: list[Node]) -> tuple[list[Finding], Adapter]:
+        request, profile, key = turn.request, outcome.profile, turn.request.history_key
+        messages = self._messages(profile)[turn.history.tail]
+        refused, refused_count = messages.refused, messages.refused_count
+        if request.refusal == "illegal_role" and not refused and messages.first_system is not None:
+            # The recorded error shows that this endpoint is stricter than its profile.
+            refused, refused_count = (messages.first_system,), 1
+        is_bare_chat = request.dialect == "chat" and not request.has_url and bool(request.system)
+        if is_bare_chat and turn.provider_reason == GIVEN and profile.dialects[0] == "anthropic":
+            # Sent as it stands, its system prompt would be the first message.
+            refused, refused_count = (0, *refused), refused_count + 1
+        found = [
+            *(("illegal_role", f"{key}[{index}]") for index in refused),
+            *self._check_tools(request.tools, profile),
+            *self._check_system(request.system, profile),
+            *(_check_markers(turn, profile) if profile.follows_claude_rules else ()),
+            *_check_waste(turn, outcome, dynamic),
+            *_check_against_earlier(turn, outcome),
+            *(() if turn.previous else self._check_start(turn, outcome)),
+        ]
+        for node in messages.suspects:
+            if set(node.piece.reserved_words).intersection(profile.reserved_keywords):
+                found.append(("reserved_keyword", path_of(node, key)))
+            elif node.piece.kind == ATTRIBUTION:
+                found.append(("attribution_block_displaced", path_of(node, key)))
+        if request.invalid_unicode_at:
+            found.append(("invalid_unicode", request.invalid_unicode_at))
+        attributions = [piece.place for piece in request.system if piece.kind == ATTRIBUTION]
+        if request.refusal == "reserved_keyword":
+            found += [("reserved_keyword", place) for place in attributions]
+        found = list(dict.fromkeys(found))
+        reserved = sum(code == "reserved_keyword" for code, _ in found)
+        # A role that was served is evidently not refused.
+        adapter = Adapter(0 if _was_served(turn) else refused_count, len(attributions), reserved)
+        return [_finding(turn, code, path) for code, path in found], adapter
+
+
+def _was_served(turn: Turn) -> bool:
+    """Whether the capture shows this very target answering the request."""
+    request = turn.request
+    is_this_target = turn.provider_reason != GIVEN or request.provider == turn.provider
+    return is_this_target and request.usage is not None and not request.has_failed
+
+
+def _finding(turn: Turn, code: str, path: str) -> Finding:
+    severity = FINDINGS[code].severity
+    if severity != "error":
+        return Finding(code, severity, path)
+    request = turn.request
+    explains = request.status in (400, 422) and request.refusal == code
+    return Finding(code, "warning" if _was_served(turn) else "error", path, explains)

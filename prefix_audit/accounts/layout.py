@@ -1,0 +1,153 @@
+"""Account a prompt's tokens to leaf segments, so that they sum exactly to its total."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from prefix_audit.cache.prompt import Prompt
+from prefix_audit.cache.tree import Fold, Node
+from prefix_audit.fingerprints.types import Form, Piece
+from prefix_audit.jsonio import digest
+from prefix_audit.prefix import segments as kinds
+
+KEY_TYPES = ("system", "tools", "mcp", "project_context")
+_TOOLS, _OPENING, _APPENDED = range(3)
+
+
+class Leaf(NamedTuple):
+    kind: str
+    label: str
+    tokens: int
+    digest: bytes
+
+    @property
+    def id(self) -> str:
+        return kinds.segment_id(self.kind, self.label)
+
+
+class _Context(Struct, eq=False):
+    """Everything on a path but the conversation itself. Paths that add none share one."""
+
+    parts: dict[tuple[str, str, int], tuple[int, bytes]]
+    # The opening ends at the first reply, unless that reply was kept through a compaction.
+    is_opening: bool = True
+    awaits_context: bool = False
+
+
+def _add(
+    parts: dict[tuple[str, str, int], tuple[int, bytes]], key: tuple[str, str, int], tokens: int, value: bytes
+) -> None:
+    before, earlier = parts.get(key, (0, b""))
+    if key[2] == _TOOLS:
+        # A sum, so that the order of tools does not count.
+        value = ((int.from_bytes(earlier) + int.from_bytes(value)) % 2**128).to_bytes(16)
+    parts[key] = before + tokens, value if key[2] == _TOOLS else digest(earlier, value)
+
+
+def _extend(context: _Context, node: Node) -> _Context:
+    piece = node.piece
+    if piece.kind == kinds.HISTORY:
+        if context.is_opening and piece.form == Form.SUMMARY:
+            return _Context(context.parts, awaits_context=True)
+        ends_opening = context.is_opening and piece.role == "assistant" and not context.awaits_context
+        return _Context(context.parts, is_opening=False) if ends_opening else context
+    parts = dict(context.parts)
+    zone = _TOOLS if piece.form == Form.TOOL else _OPENING if context.is_opening else _APPENDED
+    if piece.kind == kinds.ATTRIBUTION:
+        _add(parts, (piece.kind, "", _APPENDED), piece.tokens, piece.content)
+    else:
+        _add(parts, (piece.kind, piece.label, zone), 0 if piece.is_dynamic else piece.tokens, piece.canonical)
+        if piece.is_dynamic:
+            _add(parts, (kinds.DYNAMIC, "", _APPENDED), piece.tokens, piece.content)
+    return _Context(parts, context.is_opening, context.awaits_context and piece.kind == kinds.REMINDERS)
+
+
+def _leaves(parts: Iterable[tuple[tuple[str, str, int], tuple[int, bytes]]]) -> dict[str, Leaf]:
+    leaves: dict[str, Leaf] = {}
+    for (kind, label, _), (tokens, value) in parts:
+        name = kinds.segment_id(kind, label)
+        if earlier := leaves.get(name):
+            tokens, value = earlier.tokens + tokens, digest(earlier.digest, value)
+        leaves[name] = Leaf(kind, label, tokens, value)
+    return leaves
+
+
+class Layout(Struct, eq=False):
+    """The leaves other than the conversation, in local counts."""
+
+    leaves: tuple[Leaf, ...]
+    # Without what was appended later: this is what the key covers and what churn is measured on.
+    opening: dict[str, Leaf]
+    opening_text: dict[str, Leaf]
+
+    def key_digest(self, type: str) -> bytes:
+        return digest(
+            *sorted(leaf.digest for leaf in self.opening.values() if kinds.KINDS[leaf.kind].type == type)
+        )
+
+
+class Accounts(NamedTuple):
+    layout: Layout
+    fixed: tuple[Leaf, ...]
+    history: int
+    live: int
+    overhead: int
+    buckets: dict[str, int]
+
+
+def _layout(head: _Context, tail: _Context) -> Layout:
+    parts = sorted([*head.parts.items(), *tail.parts.items()], key=lambda part: part[0][2])
+    opening = _leaves(part for part in parts if part[0][2] != _APPENDED)
+    text = _leaves(part for part in parts if part[0][2] == _OPENING)
+    order = list(kinds.KINDS)
+    return Layout(
+        tuple(sorted(_leaves(parts).values(), key=lambda leaf: order.index(leaf.kind))), opening, text
+    )
+
+
+def _scaled(layout: Layout, scale: float) -> tuple[tuple[Leaf, ...], dict[str, int], int]:
+    leaves = tuple(leaf._replace(tokens=int(leaf.tokens * scale)) for leaf in layout.leaves)
+    buckets = dict.fromkeys((*kinds.BUCKETS, *kinds.SUB_BUCKETS.values()), 0)
+    for leaf in leaves:
+        buckets[kinds.bucket_of(leaf.kind)] += leaf.tokens
+        if leaf.kind in kinds.SUB_BUCKETS:
+            buckets[kinds.SUB_BUCKETS[leaf.kind]] += leaf.tokens
+    return leaves, buckets, sum(leaf.tokens for leaf in leaves)
+
+
+class Accountant:
+    def __init__(self) -> None:
+        self._contexts = Fold(_Context({}), _extend)
+        self._layout, self._scaled = cache(_layout), cache(_scaled)
+
+    def layout(self, prompt: Prompt) -> Layout:
+        return self._layout(self._contexts[prompt.head.node], self._contexts[prompt.tail])
+
+    def accounts(self, prompt: Prompt) -> Accounts:
+        layout, tail, scale = self.layout(prompt), prompt.tail, prompt.scale
+        fixed, buckets, fixed_total = self._scaled(layout, scale.fixed)
+        history, live = (
+            int(tail.reply.dialogue * scale.dialogue),
+            int((tail.dialogue - tail.reply.dialogue) * scale.dialogue),
+        )
+        # Rounding is always down, and what it leaves joins the overhead.
+        overhead = prompt.total - fixed_total - history - live
+        buckets = buckets | {
+            "task_state": buckets["task_state"] + history,
+            "live_window": live,
+            "overhead": overhead,
+        }
+        return Accounts(layout, fixed, history, live, overhead, buckets)
+
+
+def all_leaves(accounts: Accounts, prompt: Prompt) -> list[Leaf]:
+    tail = prompt.tail
+    latest: list[Piece] = [node.piece for node in tail.below(tail.reply) if node.piece.kind == kinds.HISTORY]
+    dialogue = (
+        Leaf(kinds.HISTORY, "", accounts.history, tail.reply.digest),
+        Leaf(kinds.LIVE, "", accounts.live, digest(*(piece.canonical for piece in latest))),
+        Leaf(kinds.OVERHEAD, "", accounts.overhead, b""),
+    )
+    return [*accounts.fixed, *(leaf for leaf in dialogue if leaf.tokens)]

@@ -1,0 +1,108 @@
+"""The stability score: 100 less five weighted terms, each from 0 to 1."""
+
+from functools import lru_cache
+from operator import mul
+from typing import NamedTuple
+
+from msgspec import Struct, structs
+
+from prefix_audit import codes
+from prefix_audit.accounts.layout import Accounts, Layout
+from prefix_audit.cache.prompt import Head, Prompt
+from prefix_audit.cache.tree import ROOT, Node
+from prefix_audit.fingerprints.types import Piece
+from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY
+from prefix_audit.threads.turn import Turn
+
+WEIGHTS = (40, 20, 15, 15, 10)
+
+
+class ScoreTerms(Struct, frozen=True):
+    cacheable_churn_ratio: float
+    dynamic_prefix_ratio: float
+    ordering_instability: float
+    role_rewrite_risk: float
+    cache_boundary_risk: float
+
+    @property
+    def score(self) -> float:
+        return round(100.0 - float(sum(map(mul, WEIGHTS, structs.astuple(self)))), 2)
+
+
+class Churn(NamedTuple):
+    # Each changed segment's tokens before and after.
+    segments: dict[str, tuple[int, int]]
+    tokens: int
+    cacheable_tokens: int
+
+    @property
+    def ratio(self) -> float:
+        return round(self.tokens / max(self.cacheable_tokens, self.tokens, 1), 4)
+
+
+def measure_churn(turn: Turn, prompt: Prompt, accounts: Accounts, earlier: Layout | None) -> Churn:
+    """Appended turns are growth, not churn."""
+    buckets = accounts.buckets
+    cacheable = prompt.total - buckets["live_window"] - buckets["dynamic_uncacheable"] - buckets["overhead"]
+    changed = {}
+    if earlier and earlier is not accounts.layout:
+        before, after = earlier.opening, accounts.layout.opening
+        for name in {**after, **before}:
+            was, now = before.get(name), after.get(name)
+            if not (was and now and was.digest == now.digest):
+                sizes = [round(leaf.tokens * prompt.scale.fixed) if leaf else 0 for leaf in (was, now)]
+                changed[name] = sizes[0], sizes[1]
+    tokens = sum(map(max, changed.values()))
+    for change in turn.changes if turn.previous and turn.previous.outcome else ():
+        is_edit = change.is_in_dialogue and change.segment not in changed and change.code != "unknown"
+        if is_edit and codes.CAUSES[change.code].kind != codes.NOISE:
+            assert turn.previous and turn.previous.outcome
+            old = turn.previous.outcome.prompt
+            changed[HISTORY] = round(old.tail.dialogue * old.scale.dialogue), accounts.history + accounts.live
+            tokens += min(changed[HISTORY][0], old.size(old.end) - change.offset)
+            break
+    return Churn(changed, tokens, cacheable)
+
+
+@lru_cache(maxsize=256)
+def _ordering(before: tuple[Piece, ...], after: tuple[Piece, ...]) -> float:
+    """The share of the tools in both requests whose rank among them changed."""
+    common = {tool.tool for tool in before} & {tool.tool for tool in after}
+    old, new = (
+        list(dict.fromkeys(tool.tool for tool in tools if tool.tool in common)) for tools in (before, after)
+    )
+    return sum(was != now for was, now in zip(old, new, strict=True)) / max(len(common), 1)
+
+
+@lru_cache(maxsize=256)
+def _suspects(head: Head) -> list[Node]:
+    return [node for node in head.node.below(ROOT) if node.piece.is_dynamic or node.piece.kind == ATTRIBUTION]
+
+
+def dynamic_nodes(turn: Turn, prompt: Prompt) -> list[Node]:
+    """Dynamic system text that the backend keeps. An attribution block that holds still is not dynamic."""
+    has_moved = any(change.segment == ATTRIBUTION for change in turn.changes)
+    return [node for node in _suspects(prompt.head) if node.piece.is_dynamic or has_moved]
+
+
+def score_terms(turn: Turn, churn: Churn, dynamic: list[Node], has_refused_role: bool) -> ScoreTerms:
+    assert turn.outcome
+    prompt, earlier = turn.outcome.prompt, turn.compared.outcome if turn.compared else None
+    before = earlier.prompt.head.tools if earlier else prompt.head.tools
+    ordering = 0.0 if before is prompt.head.tools else _ordering(before, prompt.head.tools)
+    # A cache without markers has one boundary, at the end of tools and system text.
+    boundaries = (
+        [node for node, _ in prompt.breakpoints]
+        if turn.outcome.profile.cache == "breakpoints"
+        else [prompt.head.node]
+    )
+    dynamic_ratio = boundary_risk = 0.0
+    if dynamic and boundaries:
+        first = prompt.position(boundaries[0])
+        tokens = sum(node.piece.tokens for node in dynamic if node.depth <= first) * prompt.scale.fixed
+        dynamic_ratio = min(1.0, tokens / max(prompt.size(boundaries[0]), 1))
+        boundary_risk = sum(prompt.position(node) >= dynamic[0].depth for node in boundaries) / len(
+            boundaries
+        )
+    terms = (dynamic_ratio, ordering, float(has_refused_role), boundary_risk)
+    return ScoreTerms(churn.ratio, *(round(term, 4) for term in terms))

@@ -1,1 +1,0 @@
-"""From fingerprints to answers: threads, verdicts, costs, scores, what-ifs, diffs and the gate."""

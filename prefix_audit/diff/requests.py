@@ -1,0 +1,243 @@
+"""Compare two requests: what changed, where the cache breaks, and whether stabilizing would cure it."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future
+from importlib import import_module
+from typing import Any
+
+from msgspec import Struct, structs
+
+from prefix_audit import codes
+from prefix_audit.accounts.ledger import Ledger
+from prefix_audit.cache.tree import ROOT
+from prefix_audit.captures.exchange import Exchange, Reply, Skipped, Source
+from prefix_audit.captures.inputs import Input
+from prefix_audit.captures.read import CaptureReader
+from prefix_audit.diff.segments import SegmentChange, SegmentDiffer, Side
+from prefix_audit.errors import AuditError, BadRecordError
+from prefix_audit.fingerprints.builder import fingerprint_exchanges
+from prefix_audit.fingerprints.triage import is_inference
+from prefix_audit.fingerprints.types import Shard
+from prefix_audit.ingest.workers import workers
+from prefix_audit.jsonio import dig
+from prefix_audit.pipeline import Audit, Setup
+from prefix_audit.prefix.segments import ATTRIBUTION
+from prefix_audit.replay.destinations import UNKNOWN_DESTINATION
+from prefix_audit.results.record import SCHEMA_VERSION, FirstChange, first_change
+from prefix_audit.results.texts import Texts
+from prefix_audit.stabilizer import stabilize
+from prefix_audit.threads.turn import Change, Turn
+
+# Misses that two requests can show though nothing in them changed.
+_MECHANICS = (
+    "ttl_expired",
+    "lookback_exceeded",
+    "parameter_changed",
+    "concurrent_write",
+    "provider_side",
+    "system_message_hoisted",
+)
+
+
+class WireChange(Struct):
+    code: str
+    path: str
+    segment: str | None
+    details: dict[str, Any]
+
+
+class Diff(Struct, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    key_id: str
+    before: Source
+    after: Source
+    provider: str
+    provider_reason: str
+    before_tokens: int
+    after_tokens: int
+    token_delta: int
+    tokens_are_recorded: bool
+    # What the later request adds after the earlier one's end; null where it rewrites the history.
+    appended_tokens: int | None
+    miss_reason: str | None
+    conditional: bool
+    first_change: FirstChange | None
+    # Tokens before the first change.
+    shared_tokens: int
+    lost_tokens: int | None
+    lost_usd: float | None
+    cured_by_stabilizing: bool | None
+    shared_tokens_if_stabilized: int | None
+    changes: list[SegmentChange]
+    wire_changes: list[WireChange]
+
+    @property
+    def has_change(self) -> bool:
+        return bool(self.changes) or any(
+            not (self.conditional and each.segment == ATTRIBUTION) for each in self.wire_changes
+        )
+
+
+def pick_requests(source: Input, lines: set[int], setup: Setup) -> Iterator[Exchange]:
+    """The inference requests at those lines or, with none given, the first two of the input."""
+    items = CaptureReader(setup.read.namer, setup.read.fields).read(source, lines)
+    missing, skipped = set(lines), None
+    requests = 0
+    for item in items:
+        if isinstance(item, Skipped) and (item.source.line in lines or not lines):
+            skipped = skipped or item
+        elif isinstance(item, Exchange) and is_inference(item) and (item.source.line in lines or not lines):
+            missing.discard(item.source.line)
+            requests += 1
+            yield item
+            if not missing if lines else requests == 2:
+                return
+    if skipped:
+        raise AuditError(f"{skipped.source}: {skipped.reason}")
+    if missing:
+        raise AuditError(
+            f"{source.label} has no inference request at line {min(missing)}",
+            f"`prefix-audit profile {source.label} --turns` lists them",
+        )
+
+
+def _fingerprint(pair: tuple[Exchange, Exchange], setup: Setup, executor: Executor) -> Future[Shard]:
+    # Each is compared as it was sent, whatever became of it.
+    sent = [
+        structs.replace(each, status=None, reply=structs.replace(each.reply, has_failed=False))
+        for each in pair
+    ]
+    return executor.submit(fingerprint_exchanges, sent, structs.replace(setup.read, is_strict=False))
+
+
+def _audit_pair(shard: Shard, setup: Setup) -> tuple[Audit, Turn, Turn]:
+    for skipped in shard.tally.skipped:
+        raise AuditError(f"{skipped.source}: {skipped.reason}")
+    for request in shard.requests[0]:
+        request.identity = b""
+    audit = Audit([], setup, [shard])
+    first, second = audit.in_time_order = audit.turns
+    second.time = max(first.time, second.time)
+    audit.link()
+    for turn in (turn for turn in (first, second) if not turn.is_whole):
+        raise AuditError(
+            f"{turn.request.source}: the capture does not hold this request whole, so it cannot be compared"
+        )
+    if first.history.tail.reply is ROOT and second.history.tail.reply is ROOT:
+        second.compared = first
+    else:
+        second.compared, second.previous, second.has_other_prompt = first, first, False
+    return audit.judge(), first, second
+
+
+def _breaking_change(turn: Turn) -> Change | None:
+    """The verdict's own, where it names one. A change is named even if nothing had been stored."""
+    assert turn.verdict
+    if turn.verdict.first_change and turn.verdict.first_change.segment:
+        return turn.verdict.first_change
+    change = next(iter(turn.changes), None)
+    return (
+        structs.replace(change, code="cold_start")
+        if change and change.is_in_dialogue and turn.has_other_prompt
+        else change
+    )
+
+
+def _shared_tokens(first: Turn, second: Turn) -> int:
+    assert first.outcome and second.outcome
+    before = first.outcome.prompt
+    return (
+        second.outcome.prompt.compare(before)[0] if second.outcome.prompt.partition == before.partition else 0
+    )
+
+
+def _stabilized(
+    pair: tuple[Exchange, Exchange], turn: Turn, setup: Setup, executor: Executor
+) -> tuple[bool, int] | None:
+    def rewritten(exchange: Exchange) -> Exchange:
+        result = stabilize(exchange.body or {}, turn.provider, url=exchange.url, providers=setup.providers)
+        return structs.replace(exchange, body=result.body, url="", model=result.model, reply=Reply())
+
+    try:
+        shard = _fingerprint((rewritten(pair[0]), rewritten(pair[1])), setup, executor).result()
+        _, first, second = _audit_pair(shard, structs.replace(setup, provider=turn.provider))
+    except (AuditError, BadRecordError):
+        return None
+    return not second.changes, _shared_tokens(first, second)
+
+
+def _is_noise(change: Change) -> bool:
+    return codes.CAUSES[change.code].kind == codes.NOISE
+
+
+def _canonical_changes(differ: SegmentDiffer, turn: Turn) -> list[SegmentChange]:
+    changes = [*differ.tools(), *differ.text()]
+    named = {change.metadata["segment_id"] for change in changes}
+    edits = (
+        each
+        for each in turn.changes
+        if each.is_in_dialogue and each.segment not in named and not _is_noise(each)
+    )
+    return [*changes, *map(differ.history, edits)]
+
+
+def _wire_change(differ: SegmentDiffer, change: Change) -> WireChange:
+    """The lines of any other change are among the canonical ones."""
+    has_lines = _is_noise(change) and change.code != "tool_order_changed"
+    return WireChange(change.code, change.path, change.segment, differ.lines_of(change) if has_lines else {})
+
+
+def _is_conditional(turn: Turn, reason: str | None) -> bool:
+    """Also where the earlier request was too short to be stored, and the verdict is silent."""
+    others = [
+        each
+        for each in turn.changes
+        if each.segment != ATTRIBUTION and not (each.is_in_dialogue and turn.has_other_prompt)
+    ]
+    is_doubtful = reason == "dynamic_attribution_block" and turn.provider_reason == UNKNOWN_DESTINATION
+    return bool(turn.verdict and turn.verdict.is_conditional) or (is_doubtful and not others)
+
+
+def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
+    with workers(structs.replace(setup.execution, scheduler=""), 1) as executor:
+        shard = _fingerprint((before, after), setup, executor)
+        setup.execution.meanwhile()
+        if dig(before.body, "tools") != dig(after.body, "tools"):
+            import_module("deepdiff")
+        audit, first, second = _audit_pair(shard.result(), setup)
+        cure = _stabilized((before, after), second, setup, executor) if second.changes else None
+    ledger = Ledger(audit)
+    assert first.outcome and second.outcome and second.verdict
+    old, new, verdict = first.outcome.prompt, second.outcome.prompt, second.verdict
+    layout = ledger.accountant.layout
+    differ = SegmentDiffer(
+        Side(old, layout(old), Texts(before)), Side(new, layout(new), Texts(after)), audit.namer
+    )
+    change = _breaking_change(second)
+    reason = change.code if change else verdict.reason if verdict.reason in _MECHANICS else None
+    is_judged = reason == verdict.reason
+    is_appended = not any(each.is_in_dialogue for each in second.changes)
+    return Diff(
+        key_id=audit.namer.key_id,
+        before=before.source,
+        after=after.source,
+        provider=second.provider,
+        provider_reason=second.provider_reason,
+        before_tokens=old.total,
+        after_tokens=new.total,
+        token_delta=new.total - old.total,
+        tokens_are_recorded=bool(first.request.usage and second.request.usage),
+        appended_tokens=round((new.tail.dialogue - old.tail.dialogue) * new.scale.dialogue)
+        if is_appended
+        else None,
+        miss_reason=reason,
+        conditional=_is_conditional(second, reason),
+        first_change=first_change(change or verdict.first_change),
+        shared_tokens=_shared_tokens(first, second),
+        lost_tokens=verdict.lost_tokens if is_judged else None if reason else 0,
+        lost_usd=ledger.entries[1].lost_usd if is_judged else None,
+        cured_by_stabilizing=cure[0] if cure else None,
+        shared_tokens_if_stabilized=cure[1] if cure else None,
+        changes=_canonical_changes(differ, second),
+        wire_changes=[_wire_change(differ, each) for each in second.changes],
+    )

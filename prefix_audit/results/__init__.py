@@ -1,0 +1,1 @@
+"""What `profile` and `simulate` return."""

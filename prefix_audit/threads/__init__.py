@@ -1,0 +1,1 @@
+"""Find which request continues which."""

@@ -1,0 +1,1 @@
+"""What changed between two requests, and the one reason for a miss."""

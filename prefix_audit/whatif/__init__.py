@@ -1,0 +1,1 @@
+"""Replay the traffic under each fix."""
