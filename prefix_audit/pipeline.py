@@ -81,10 +81,7 @@ class Audit:
         return turn.profile(self.setup.providers)
 
     def rates(self, turn: Turn, profile: Profile, total: int) -> Rates | None:
-        request = turn.request
-        return self.setup.prices.rates(
-            profile, request.model, total, request.started, request.settings.is_fast
-        )
+        return self.setup.prices.rates(turn.request, profile, total)
 
     def replay(
         self, fixes: Fixes = NO_FIXES, moved_to: Mapping[str, str] | None = None

@@ -55,12 +55,6 @@ def _bill(turn: Turn) -> Bill | None:
     return Bill(total, *outcome.lookup.within(total), False)
 
 
-def _usage_usd(usage: Usage, rates: Rates) -> float:
-    return rates.input_usd(usage.total, usage.read or 0, usage.write or 0, usage.write_1h or 0) + _output_usd(
-        usage, rates
-    )
-
-
 def _output_usd(usage: Usage, rates: Rates) -> float:
     return (usage.output or 0) * (rates.output or 0) / 1e6
 
@@ -111,9 +105,8 @@ class Ledger:
             return
         usd = rates.input_usd(bill.total, bill.read or 0, bill.write or 0, bill.write_1h)
         if request.usage:
-            usd += _output_usd(request.usage, rates) + sum(
-                _usage_usd(each, rates) for each in request.usage.also_billed
-            )
+            usd += _output_usd(request.usage, rates)
+            usd += sum(self.audit.setup.prices.extras_usd(request, self.audit.profile(turn)))
         entry.usd = round(usd, 8)
         if turn.verdict:
             entry.lost_usd = (

@@ -11,6 +11,8 @@ class Lookup(NamedTuple):
     write_1h: int = 0
     # Whether the request read all that it could have.
     is_whole: bool = False
+    # The miss reason, where only the cache model can know why it read less than the prompts share.
+    shortfall: str = ""
 
     def within(self, total: int) -> tuple[int, int, int]:
         """The read, the write and its hourly part, cut so that they fit a prompt of this size."""

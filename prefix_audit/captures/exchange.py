@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from prefix_audit.dialects.usage import Usage
+from prefix_audit.captures.evidence import BlindSpot, Content, Event
+from prefix_audit.captures.reply import Reply
 from prefix_audit.errors import AuditError
 from prefix_audit.jsonio import Json
 
@@ -35,18 +36,6 @@ class UnreadableError(AuditError):
         self.source, self.reason, self.args = source, reason, (source, reason, help)
 
 
-class Reply(Struct):
-    id: str = ""
-    usage: Usage | None = None
-    # Ids of the tool calls that it made. The next request of its conversation repeats them.
-    call_ids: tuple[str, ...] = ()
-    ttft_ms: float | None = None
-    has_failed: bool = False
-    error: str = ""
-    # The answer of a token-count call.
-    is_count: bool = False
-
-
 class Exchange(Struct):
     source: Source
     format: str
@@ -68,9 +57,23 @@ class Exchange(Struct):
     client_version: str = ""
     # The reply that this request follows, where the format says so.
     parent_id: str = ""
-    follows_compaction: bool = False
+    session: str = ""
+    # A subagent's id, and its type where the log names one.
+    agent: str = ""
+    agent_type: str = ""
+    events: tuple[Event, ...] = ()
+    # Whether this is the call that writes a compaction's summary.
+    is_summary_call: bool = False
     is_usage_only: bool = False
-    omits_system: bool = False
+    # What a request without a body adds to its predecessor's context, that request's reply included.
+    contents: tuple[Content, ...] = ()
+    # The deployment, account, upstream provider or region that served it.
+    route: str = ""
+    # By `team`, `user`, `key` and `project`: names and aliases, never a credential.
+    owner: dict[str, str] = {}
+    # What the log itself says that it cost.
+    stated_usd: float | None = None
+    blind_spots: frozenset[BlindSpot] = frozenset()
     invalid_unicode_at: str = ""
     # Where `--scope` looks for its field.
     record: Json = {}

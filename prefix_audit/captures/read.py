@@ -45,9 +45,9 @@ def _shows_a_capture(skipped: Skipped, suffixes: set[str]) -> bool:
 
 
 class CaptureReader:
-    def __init__(self, namer: Namer, fields: Fields) -> None:
+    def __init__(self, namer: Namer, fields: Fields, decoder: Decoder | None = None) -> None:
         self._namer, self._fields = namer, fields
-        self._decoder = Decoder()
+        self._decoder = decoder or Decoder()
         self.lines_read = 0
 
     def read(self, source: Input, only_lines: Set[int] | None = None) -> Iterator[Item]:

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from msgspec import structs
 
-from prefix_audit.captures.exchange import Reply
+from prefix_audit.captures.reply import Reply
 from prefix_audit.dialects.usage import parse_usage
 from prefix_audit.jsonio import Json, as_object, as_text, dig, present
 

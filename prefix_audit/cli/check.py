@@ -65,10 +65,11 @@ def check(
     """
     from msgspec import structs
 
-    from prefix_audit.cli.session import Session, choose_format
+    from prefix_audit.cli.output import choose_format
+    from prefix_audit.cli.session import Session
     from prefix_audit.jsonio import present
 
-    chosen, session = choose_format(format, shared.output, get_args(CheckFormat)), Session(shared)
+    session = Session(shared, choose_format(format, shared.output, get_args(CheckFormat)))
     budgets = session.config.check
     budgets = structs.replace(
         budgets,
@@ -101,5 +102,5 @@ def check(
         save_baseline(gatekeeper.baseline, path)
         say("baseline", f"wrote {path}")
     gate = gatekeeper.check(load_baseline(path) if path else None)
-    session.report("check", chosen, gate)
+    session.report("check", gate)
     return EXIT_UNUSABLE if is_partial else 0 if gate.passed else EXIT_FAILED

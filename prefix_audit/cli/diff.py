@@ -75,9 +75,10 @@ def diff(
     prefix-audit diff captures.jsonl:13 captures.jsonl:14 --reveal text
     prefix-audit diff before.jsonl after.jsonl
     """
-    from prefix_audit.cli.session import Session, choose_format
+    from prefix_audit.cli.output import choose_format
+    from prefix_audit.cli.session import Session
 
-    chosen, session = choose_format(format, shared.output, get_args(ReadableFormat)), Session(shared)
+    session = Session(shared, choose_format(format, shared.output, get_args(ReadableFormat)))
     result = _compare(session, (before, after))
-    session.report("diff", chosen, result)
+    session.report("diff", result)
     return EXIT_FAILED if exit_code and result.has_change else 0

@@ -43,7 +43,8 @@ def profile(
     prefix-audit profile ~/.claude/projects --by day
     prefix-audit profile logs/ --provider vllm -o report.html
     """
-    from prefix_audit.cli.session import Session, choose_format
+    from prefix_audit.cli.output import choose_format
+    from prefix_audit.cli.session import Session
 
     chosen = choose_format(format, shared.output, get_args(ProfileFormat))
     if chosen in ("parquet", "html") and not shared.output and sys.stdout.isatty():
@@ -51,11 +52,11 @@ def profile(
     if chosen == "telemetry":
         # Telemetry goes to long-term storage, so only the allowlist names anything in it.
         shared = dataclasses.replace(shared, reveal=None)
-    session = Session(shared)
+    session = Session(shared, chosen)
     if by == "scope" and not session.setup.read.scope_field:
         raise AuditError("--by scope needs --scope FIELD")
     analysis = session.profile(session.inputs(captures, are_read_twice=samples is not None), by)
-    session.report("profile", chosen, analysis, lists_turns=turns, lists_everything=everything, table=table)
+    session.report("profile", analysis, lists_turns=turns, lists_everything=everything, table=table)
     if samples is not None:
         found = [
             {"code": each.code, "source": str(each.source), "path": each.path, "lines": lines}
@@ -80,8 +81,9 @@ def simulate(
     prefix-audit simulate captures.jsonl
     prefix-audit simulate captures.jsonl --on vllm --on bedrock
     """
-    from prefix_audit.cli.session import Session, choose_format
+    from prefix_audit.cli.output import choose_format
+    from prefix_audit.cli.session import Session
 
-    chosen, session = choose_format(format, shared.output, get_args(ReadableFormat)), Session(shared)
+    session = Session(shared, choose_format(format, shared.output, get_args(ReadableFormat)))
     others = [session.providers.get(name).name for name in on or ()]
-    session.report("simulate", chosen, session.profile(session.inputs(captures)).simulate(others))
+    session.report("simulate", session.profile(session.inputs(captures)).simulate(others))

@@ -45,16 +45,17 @@ def stabilize(
 
     from prefix_audit import stabilizer
     from prefix_audit.captures.exchange import Exchange
-    from prefix_audit.cli.session import Session, warn_of_skipped
+    from prefix_audit.cli.output import warn_of_skipped
+    from prefix_audit.cli.session import Session
     from prefix_audit.files import write_atomically
-    from prefix_audit.results.notes import counted
     from prefix_audit.stabilizer.rewrite import Rewriter
+    from prefix_audit.wording import counted
 
-    session = Session(AuditOptions(**dataclasses.asdict(shared), provider=to))
-    inputs, output = session.inputs(captures), session.destination
+    session = Session(AuditOptions(**dataclasses.asdict(shared), provider=to), "requests")
+    inputs, output = session.inputs(captures), session.output.destination
     is_beside_output = not audit and output and (output.is_file() or not output.exists())
     audit = output.with_name(f"{output.name}.audit") if output and is_beside_output else audit
-    session.refuse_overwriting(audit)
+    session.output.refuse_overwriting(audit)
     if audit and output and audit.resolve() == output.resolve():
         raise AuditError("--audit and -o name the same file")
 
@@ -71,7 +72,7 @@ def stabilize(
         )
 
     rewriter = Rewriter(session.setup.read, rewrite, keeps_fields=attribution == "preserve_as_metadata")
-    session.write(rewriter.lines(inputs), private=True)
+    session.output.write(rewriter.lines(inputs), private=True)
     warn_of_skipped(rewriter.tally)
     for warning, count in rewriter.warnings.items():
         say("warning", f"{counted(count, 'request')}: {warning}")

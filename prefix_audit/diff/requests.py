@@ -10,9 +10,10 @@ from msgspec import Struct, structs
 from prefix_audit import codes
 from prefix_audit.accounts.ledger import Ledger
 from prefix_audit.cache.tree import ROOT
-from prefix_audit.captures.exchange import Exchange, Reply, Skipped, Source
+from prefix_audit.captures.exchange import Exchange, Skipped, Source
 from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader
+from prefix_audit.captures.reply import Reply
 from prefix_audit.diff.segments import SegmentChange, SegmentDiffer, Side
 from prefix_audit.errors import AuditError, BadRecordError
 from prefix_audit.fingerprints.builder import fingerprint_exchanges

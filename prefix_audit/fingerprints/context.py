@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 
+from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.captures.exchange import Exchange, field_at
-from prefix_audit.captures.formats import transcript
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.jsonio import Json, as_text, dig, digest
@@ -45,7 +45,9 @@ def session_hmac(session: str, namer: Namer) -> str:
 
 def _session(exchange: Exchange, body: Json) -> str:
     if stated := as_text(
-        exchange.headers.get("x-claude-code-session-id") or exchange.record.get("session_id")
+        exchange.session
+        or exchange.headers.get("x-claude-code-session-id")
+        or exchange.record.get("session_id")
     ):
         return stated
     found = _SESSION.search(as_text(dig(body, "metadata", "user_id") or body.get("user")))
@@ -71,12 +73,14 @@ def _id(value: object) -> bytes:
 
 def describe(exchange: Exchange, model: str, system_opening: str, options: ReadOptions) -> Fingerprint:
     body, headers, reply = exchange.body or {}, exchange.headers, exchange.reply
-    session, agent = _session(exchange, body), headers.get("x-claude-code-agent-id")
+    session, agent = _session(exchange, body), exchange.agent or headers.get("x-claude-code-agent-id")
     attribution = system_opening if system_opening.startswith("x-anthropic") else ""
     version = _VERSION.search(attribution) or _VERSION.search(
         exchange.client_version or as_text(headers.get("user-agent"))
     )
-    destination, provider, evidence = _destination(exchange.url, exchange.provider, exchange.server, options)
+    destination, provider, evidence = _destination(
+        exchange.url, exchange.provider, reply.engine or exchange.server, options
+    )
     parent = dig(body, "thread", "previous_message_id") or body.get("previous_response_id")
     request_id = exchange.request_id or reply.id
     refusals = (code for code, pattern in _REFUSALS.items() if re.search(pattern, reply.error, re.IGNORECASE))
@@ -99,12 +103,15 @@ def describe(exchange: Exchange, model: str, system_opening: str, options: ReadO
         destination=destination,
         has_url=bool(exchange.url),
         provider=provider,
-        provider_evidence="assumed from the model" if exchange.format == transcript.NAME else evidence,
+        provider_evidence="assumed from the model"
+        if BlindSpot.DESTINATION in exchange.blind_spots
+        else evidence,
         reply_id=_id(reply.id),
         parent_id=_id(exchange.parent_id or parent),
         reply_calls=tuple(map(_id, reply.call_ids)),
-        follows_compaction=exchange.follows_compaction,
+        events=exchange.events,
         is_continuation=bool(parent or body.get("conversation")) and not exchange.parent_id,
-        omits_system=exchange.omits_system,
+        blind_spots=exchange.blind_spots,
+        origin=origin[0] if (origin := _HOST.match(exchange.url)) else "",
         invalid_unicode_at=exchange.invalid_unicode_at,
     )

@@ -3,8 +3,8 @@
 from typing import Any
 
 import orjson
+from msgspec import Struct
 
-from prefix_audit.fingerprints.types import Settings
 from prefix_audit.jsonio import Json, as_object, as_text, dig, digest, sorted_json, without
 from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import Request, marker_ttl
@@ -12,6 +12,27 @@ from prefix_audit.tokens.counter import Counter, tool_preamble
 
 _PER_REQUEST_FIELDS = ("metadata", "user", "diagnostics", "thread", "previous_response_id", "safeguards")
 _RETENTION_SECONDS = {"in_memory": 300, "in-memory": 300, "24h": 1800, "30m": 1800, "12h": 43_200}
+
+
+class Settings(Struct, frozen=True):
+    """The request's parameters that bear on caching. Digests are empty for a default."""
+
+    # Pairs of a parameter's path and its digest.
+    message_keys: tuple[tuple[str, bytes], ...] = ()
+    unverified_keys: tuple[tuple[str, bytes], ...] = ()
+    effort: bytes = b""
+    cache_key: bytes = b""
+    cache_salt: bytes = b""
+    is_fast: bool = False
+    is_thinking: bool = False
+    keeps_all_thinking: bool = False
+    edits_on_server: bool = False
+    request_marker_ttl: int = 0
+    has_explicit_markers_only: bool = False
+    retention_seconds: int = 0
+    has_messages_first: bool = False
+    frame_tokens: int = 0
+    preamble_tokens: int = 0
 
 
 def _key(value: Any, *defaults: Any) -> bytes:

@@ -5,8 +5,10 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
+from prefix_audit.captures.evidence import BlindSpot, Event
 from prefix_audit.captures.exchange import Skipped, Source
 from prefix_audit.dialects.usage import Usage
+from prefix_audit.fingerprints.settings import Settings
 from prefix_audit.prefix.segments import segment_id
 
 # The role of a piece that stands before the messages.
@@ -79,27 +81,6 @@ class Marker(Struct, frozen=True, gc=False):
     is_allowed: bool
 
 
-class Settings(Struct, frozen=True):
-    """The request's parameters that bear on caching. Digests are empty for a default."""
-
-    # Pairs of a parameter's path and its digest.
-    message_keys: tuple[tuple[str, bytes], ...] = ()
-    unverified_keys: tuple[tuple[str, bytes], ...] = ()
-    effort: bytes = b""
-    cache_key: bytes = b""
-    cache_salt: bytes = b""
-    is_fast: bool = False
-    is_thinking: bool = False
-    keeps_all_thinking: bool = False
-    edits_on_server: bool = False
-    request_marker_ttl: int = 0
-    has_explicit_markers_only: bool = False
-    retention_seconds: int = 0
-    has_messages_first: bool = False
-    frame_tokens: int = 0
-    preamble_tokens: int = 0
-
-
 class Fingerprint(Struct, eq=False, kw_only=True):
     source: Source
     request_id: str | None
@@ -126,14 +107,16 @@ class Fingerprint(Struct, eq=False, kw_only=True):
     reply_id: bytes
     parent_id: bytes
     reply_calls: tuple[bytes, ...]
-    follows_compaction: bool
+    events: tuple[Event, ...]
+    # The URL's scheme and host, which choose the price list. Private: no report shows it.
+    origin: str
     dialect: str = ""
     counter: str = ""
     # False where the capture holds usage and no request.
     has_body: bool = False
     # It carries only its new turn: the server holds the rest.
     is_continuation: bool = False
-    omits_system: bool = False
+    blind_spots: frozenset[BlindSpot] = frozenset()
     invalid_unicode_at: str = ""
     settings: Settings = Settings()
     tools: tuple[Piece, ...] = ()
@@ -143,6 +126,10 @@ class Fingerprint(Struct, eq=False, kw_only=True):
     history_markers: tuple[Marker, ...] = ()
     # The same wherever the exchange is met. Empty when it cannot be told from a retry.
     identity: bytes = b""
+
+    @property
+    def omits_system(self) -> bool:
+        return BlindSpot.SYSTEM_PROMPT in self.blind_spots
 
     @property
     def history_key(self) -> str:

@@ -14,8 +14,8 @@ from prefix_audit.errors import AuditError, unknown_name
 from prefix_audit.gate.baseline import Baseline, hidden_label, make_baseline, server_tokens
 from prefix_audit.privacy.masking import inert
 from prefix_audit.results.analysis import Analysis
-from prefix_audit.results.notes import counted
 from prefix_audit.results.summary import Summary
+from prefix_audit.wording import counted
 
 REFUSED = "refused"
 RULES = {

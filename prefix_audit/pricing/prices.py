@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from prefix_audit.cache.profiles import Profile
+from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.models import claude_model
 
 Price = Annotated[float, Meta(ge=0)]
@@ -41,9 +42,18 @@ class Prices:
         self._models: dict[tuple[str, str], Any] = {}
         self._tiers: dict[tuple[str, str, int | None, bool], list[tuple[int, Rates]]] = {}
 
-    def rates(
-        self, profile: Profile, model: str, total: int, time: float | None, is_fast: bool
-    ) -> Rates | None:
+    def extras_usd(self, request: Fingerprint, profile: Profile) -> tuple[float, float]:
+        """What the request's own counts leave out: further passes of a model, and server tools' fees."""
+        passes = 0.0
+        for each in request.usage.also_billed if request.usage else ():
+            if rates := self.rates(request, profile, each.total):
+                passes += rates.input_usd(each.total, each.read or 0, each.write or 0, each.write_1h or 0)
+                passes += (each.output or 0) * (rates.output or 0) / 1e6
+        return passes, 0.0
+
+    def rates(self, request: Fingerprint, profile: Profile, total: int) -> Rates | None:
+        """The rates for this request, had its prompt `total` tokens."""
+        model, time, is_fast = request.model, request.started, request.settings.is_fast
         key = profile.price_source, model, None if time is None else int(time // _PERIOD_SECONDS), is_fast
         if key not in self._tiers:
             self._tiers[key] = self._look_up(*key)

@@ -6,10 +6,7 @@ from prefix_audit.captures.formats import OMISSIONS
 from prefix_audit.models import claude_model
 from prefix_audit.pipeline import Audit
 from prefix_audit.replay.destinations import attribution_of
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+from prefix_audit.wording import counted
 
 
 def _other_backends(audit: Audit) -> Iterator[str]:

@@ -9,8 +9,8 @@ from operator import itemgetter
 
 import orjson
 
+from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.captures.exchange import Exchange, Skipped
-from prefix_audit.captures.formats.transcript import NAME as TRANSCRIPT
 from prefix_audit.captures.framing import UNUSABLE, reason_for
 from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader
@@ -21,6 +21,7 @@ from prefix_audit.jsonio import Json
 from prefix_audit.stabilizer import Stabilized
 
 AUDIT_VERSION = 1
+_PARTIAL = {BlindSpot.SYSTEM_PROMPT, BlindSpot.TRUNCATED_STRINGS, BlindSpot.ATTRIBUTION}
 _MOST_OPEN_FILES = 200
 _ATTRIBUTION_FIELD = re.compile(r"(\w{1,40})=([\w.-]{1,40})(?:;|$)", re.ASCII)
 
@@ -62,7 +63,7 @@ class Rewriter:
         }
 
     def _line(self, exchange: Exchange) -> bytes:
-        if exchange.format == TRANSCRIPT or exchange.omits_system:
+        if exchange.body is None or exchange.blind_spots & _PARTIAL:
             raise BadRecordError("its format does not hold whole requests")
         result = self._stabilize(exchange)
         line = orjson.dumps(result.body, option=orjson.OPT_APPEND_NEWLINE)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from prefix_audit.cache.tree import Fold, Tree, fork
+from prefix_audit.captures.evidence import Event
 from prefix_audit.jsonio import digest
 from prefix_audit.privacy.names import Namer
 from prefix_audit.threads import conversation_key
@@ -40,7 +41,7 @@ class Linker:
         named = next(iter(self._find(turn, "reply", request.parent_id)), None) if request.parent_id else None
         if named and request.is_continuation and named.is_whole:
             rebuild_continuation(turn, named, self._tree)
-        turn.follows_compaction = request.follows_compaction
+        turn.follows_compaction = Event.COMPACTION in request.events
         turn.previous = turn.compared = named or (self._predecessor(turn) if turn.is_whole else None)
         if turn.previous:
             turn.thread = turn.previous.thread

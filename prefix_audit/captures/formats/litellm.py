@@ -1,5 +1,6 @@
 """LiteLLM's standard logging payload."""
 
+from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.captures.exchange import Exchange, parse_headers, parse_status, parse_time
 from prefix_audit.captures.formats.base import Context
 from prefix_audit.captures.replies import read_reply
@@ -63,7 +64,9 @@ def read(record: Json, context: Context) -> list[Exchange] | None:
             answered=answered,
             request_id=as_text(record.get("id")),
             provider=as_text(record.get("custom_llm_provider")),
-            omits_system=endpoint == "/v1/messages" and "system" not in body,
+            blind_spots=frozenset(
+                [BlindSpot.SYSTEM_PROMPT] * (endpoint == "/v1/messages" and "system" not in body)
+            ),
             record=record,
         )
     ]

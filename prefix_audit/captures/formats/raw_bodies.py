@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from prefix_audit.captures.decode import Decoder
+from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.captures.exchange import Exchange, Skipped, Source
 from prefix_audit.captures.formats.base import UNRECOGNISED, Context, Fields
 from prefix_audit.captures.formats.wrappers import exchange_of
@@ -111,5 +112,6 @@ class RawBodies:
             return
         record = pair.facts | {"response": as_object(response), "url": "/v1/messages"}
         exchange = exchange_of(record, body, Context(place, self._decoder, Fields()), NAME)
+        exchange.blind_spots = frozenset({BlindSpot.FAILED_ATTEMPTS, BlindSpot.THINKING})
         exchange.invalid_unicode_at = self._decoder.take_invalid_unicode()
         yield exchange

@@ -5,12 +5,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from prefix_audit.captures.exchange import Exchange, Reply, Source, parse_time
+from prefix_audit.captures.evidence import BlindSpot, Event
+from prefix_audit.captures.exchange import Exchange, Source, parse_time
 from prefix_audit.captures.formats.logged_requests import LoggedRequests
+from prefix_audit.captures.reply import Reply
 from prefix_audit.dialects.usage import parse_usage
-from prefix_audit.jsonio import Json, as_object, as_text, present
+from prefix_audit.jsonio import Json, as_object, as_text
 
 NAME = "transcript"
+_BLIND_SPOTS = frozenset(
+    {BlindSpot.FAILED_ATTEMPTS, BlindSpot.SIDE_CALLS, BlindSpot.ATTRIBUTION, BlindSpot.DESTINATION}
+)
 _ID_PREFIXES = {"msg_bdrk": "bedrock", "msg_vrtx": "vertex"}
 
 
@@ -61,12 +66,13 @@ class Transcript:
             return
         model = as_text(message.get("model"))
         agent = row.get("agentId") or ("sidechain" if row.get("isSidechain") else None)
-        headers = {"x-claude-code-session-id": row.get("sessionId"), "x-claude-code-agent-id": agent}
         exchange = Exchange(
             source,
             NAME,
             reply=Reply(reply_id, usage),
-            headers=present(**headers),
+            session=as_text(row.get("sessionId")),
+            agent=as_text(agent),
+            blind_spots=_BLIND_SPOTS,
             status=200,
             # A row is stamped when its block ends; the row before it is stamped as the request leaves.
             started=parse_time(before.time) or parse_time(row.get("timestamp")),
@@ -75,7 +81,7 @@ class Transcript:
             model=model,
             client_version=as_text(row.get("version")),
             parent_id=before.reply_id,
-            follows_compaction=before.follows_compaction,
+            events=(Event.COMPACTION,) * before.follows_compaction,
             is_usage_only=True,
             record=row,
         )

@@ -5,7 +5,7 @@ from prefix_audit.reports.documents import phrases
 from prefix_audit.reports.documents.model import Document, Heading, Item, Line
 from prefix_audit.reports.documents.profile import headline
 from prefix_audit.reports.options import ReportOptions
-from prefix_audit.results.notes import counted
+from prefix_audit.wording import counted
 
 
 def verdict(gate: Gate) -> str:

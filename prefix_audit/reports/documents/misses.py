@@ -5,9 +5,9 @@ import shlex
 from prefix_audit.reports.documents.model import Document, Heading, Item, Line, Table
 from prefix_audit.reports.documents.phrases import dollars, percent, saving, tokens
 from prefix_audit.reports.options import ReportOptions
-from prefix_audit.results.notes import counted
 from prefix_audit.results.summary import Findings, Misses, Summary
 from prefix_audit.whatif.scenarios import Scenario
+from prefix_audit.wording import counted
 
 _MOST_MISSES = 3
 _HEADINGS = {

@@ -1,9 +1,9 @@
 """Figures and phrases that several reports share. "~" marks an estimate."""
 
 from prefix_audit.reports.documents.model import Document, Line
-from prefix_audit.results.notes import counted
 from prefix_audit.results.summary import Summary
 from prefix_audit.whatif.scenarios import Scenario
+from prefix_audit.wording import counted
 
 UNKNOWN = "unknown"
 _BASIS = {"recorded": "recorded", "predicted": "predicted", "mixed": "partly predicted"}
