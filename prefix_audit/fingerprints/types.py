@@ -48,6 +48,11 @@ class Piece(Struct, eq=False, kw_only=True, gc=False):
     any_key_order: bytes
     any_spacing: bytes
     canonical: bytes
+    # For tools and system text: the same whatever the order of its lines, and whatever its numbers and dates.
+    any_line_order: bytes = b""
+    any_numbers: bytes = b""
+    # Shared by a tool call and its result.
+    call_id: bytes = b""
     place: str = ""
     counter: str = ""
     # The file or MCP server, and the tool, as they may be shown.
