@@ -26,6 +26,7 @@ from prefix_audit.pipeline import Setup, run_audit
 from prefix_audit.pricing.prices import Prices, load_price_data
 from prefix_audit.privacy.key import KEY_VARIABLE, load_key
 from prefix_audit.privacy.names import Namer
+from prefix_audit.tokens.architecture import load_architecture
 from prefix_audit.tokens.counter import ESTIMATE, TokenizerChoice
 from prefix_audit.tokens.hub import OpenTokenizer, load_tokenizer
 
@@ -68,7 +69,8 @@ class Session:
         overrides = dict(self.config.providers)
         if options.slots:
             overrides["llama.cpp"] = overrides.get("llama.cpp", {}) | {"slots": options.slots}
-        self.providers = Providers(overrides)
+        architecture = load_architecture(options.tokenizer or self.config.tokenizer)
+        self.providers = Providers(overrides, architecture)
         provider = options.provider or self.config.provider
         read = ReadOptions(
             self.namer,

@@ -1,26 +1,18 @@
 """Replay requests in time order against a backend's cache, across all conversations."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
-from prefix_audit.cache.automatic import PrefixCache
 from prefix_audit.cache.base import CacheModel, EntryState, Lookup
-from prefix_audit.cache.breakpoints import BreakpointCache
+from prefix_audit.cache.models import new_cache
 from prefix_audit.cache.profiles import Profile, Providers
 from prefix_audit.cache.prompt import Comparable, Prompt
-from prefix_audit.cache.slots import SlotCache
 from prefix_audit.cache.tree import Tree
 from prefix_audit.cache.view import Fixes, View
 from prefix_audit.captures.exchange import Source
 from prefix_audit.replay.anchors import anchor
 from prefix_audit.threads.turn import Outcome, Turn
-
-_CACHES: dict[str, Callable[[Profile], CacheModel]] = {
-    "breakpoints": BreakpointCache,
-    "prefix": PrefixCache,
-    "slots": SlotCache,
-}
 
 
 class Replay:
@@ -79,7 +71,7 @@ class Replay:
         prompt = self._prompt(turn, profile, tokens.total if tokens else None)
         # Each local server has a cache of its own; a hosted provider is one, whatever proxy leads to it.
         key = profile, request.destination if profile.is_local else b"", tokens is None
-        cache = self._caches.get(key) or self._caches.setdefault(key, _CACHES[profile.cache](profile))
+        cache = self._caches.get(key) or self._caches.setdefault(key, new_cache(profile))
         cached = tokens or prompt
         entry_state: EntryState = "never_stored"
         earlier_size = 0

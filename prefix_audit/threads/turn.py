@@ -81,7 +81,8 @@ class Turn(Struct, eq=False):
     def profile(self, providers: Providers, moved_to: Mapping[str, str] | None = None) -> Profile:
         if moved_to and self.provider in moved_to:
             return providers.get(moved_to[self.provider], self.request.model)
-        return providers.get(self.provider, self.request.model, self.is_attribution_stripped)
+        learned = (("attribution", "stripped"),) if self.is_attribution_stripped else ()
+        return providers.get(self.provider, self.request.model, learned)
 
     @property
     def is_whole(self) -> bool:
