@@ -2,40 +2,52 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
+from prefix_audit.captures.formats import FORMATS
 from prefix_audit.errors import AuditError
 from prefix_audit.privacy.names import Namer
 
 STDIN = "-"
-# Claude Code's raw bodies are one capture spread over a folder.
-INDEX, REQUEST_SUFFIX, RESPONSE_SUFFIX = "index.jsonl", ".request.json", ".response.json"
+_LAYOUTS = {name: each.folder for name, each in FORMATS.items() if each.folder}
 
 
 class Input(Struct, frozen=True):
-    """A file, standard input, or a folder of raw bodies."""
+    """A file, standard input, or a folder whose files are one capture."""
 
     path: str
     # What reports call it.
     label: str
     size: int = 0
     was_typed: bool = True
-    is_raw_bodies: bool = False
+    # The name of the format, where it is such a folder.
+    folder_format: str = ""
     # What came through a pipe, kept when the command has to read it twice.
     content: bytes | None = None
     # Where this part of a large file starts and ends.
     span: tuple[int, int] | None = None
 
     @property
+    def is_raw_bodies(self) -> bool:
+        return bool(self.folder_format)
+
+    @property
     def is_pipe(self) -> bool:
-        return self.path == STDIN or not (self.is_raw_bodies or Path(self.path).is_file())
+        return self.path == STDIN or not (self.folder_format or Path(self.path).is_file())
 
 
 def is_raw_body(path: Path) -> bool:
-    return path.name == INDEX or path.name.endswith((REQUEST_SUFFIX, RESPONSE_SUFFIX))
+    """Whether a file's name is that of one part of a capture that fills a folder."""
+    return any(layout.is_member(path.name) for layout in _LAYOUTS.values())
+
+
+def default_folder() -> Path:
+    """Where Claude Code keeps its transcripts."""
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").expanduser() / "projects"
 
 
 def label_inside(file: Path, namer: Namer) -> str:
@@ -45,15 +57,34 @@ def label_inside(file: Path, namer: Namer) -> str:
 
 def find_inputs(arguments: Sequence[str], namer: Namer) -> list[Input]:
     inputs: dict[Path, Input] = {}
+    # A shell's `bodies/*` names thousands of files in one folder, which is looked at once.
+    format_of, whole_folders = cache(_folder_format), set()
     for argument in arguments:
+        path = Path(argument)
+        if path.parent in whole_folders and is_raw_body(path):
+            continue
         try:
-            for found in _expand(argument, namer):
+            for found in _expand(argument, namer, format_of):
                 inputs.setdefault(Path(found.path).resolve(), found)
+                if found.folder_format:
+                    whole_folders.add(Path(found.path))
         except OSError as error:
-            inside = "" if error.filename in (argument, str(Path(argument))) else "something in "
+            inside = "" if error.filename in (argument, str(path)) else "something in "
             raise AuditError(f"cannot read {inside}{argument}: {error.strerror}") from None
-    # A shell's `bodies/*` names the folder's index and its files.
     return [found for path, found in inputs.items() if not (is_raw_body(path) and path.parent in inputs)]
+
+
+def _folder_format(folder: Path) -> str:
+    names = [path.name for path in _listing(folder)]
+    found = (
+        name for name, layout in _LAYOUTS.items() for each in names if each.endswith(layout.telling_suffix)
+    )
+    return next(found, "")
+
+
+def _listing(folder: Path) -> list[Path]:
+    # Names that begin with ._ are macOS's side files.
+    return [path for path in folder.iterdir() if path.name != ".git" and not path.name.startswith("._")]
 
 
 def _printable(path: str | Path) -> str:
@@ -64,13 +95,14 @@ def _natural_order(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
-def _expand(argument: str, namer: Namer) -> Iterator[Input]:
+def _expand(argument: str, namer: Namer, format_of: Callable[[Path], str]) -> Iterator[Input]:
     path = Path(argument)
-    is_part = path.name == INDEX or path.name.endswith(RESPONSE_SUFFIX)
+    # A request can be read alone; an index or a response stands for its folder.
+    stands_alone = any(path.name.endswith(layout.telling_suffix) for layout in _LAYOUTS.values())
     if argument == STDIN:
         yield Input(STDIN, STDIN)
-    elif is_part and any(path.parent.glob(f"*{REQUEST_SUFFIX}")):
-        yield Input(str(path.parent), _printable(argument), was_typed=False, is_raw_bodies=True)
+    elif is_raw_body(path) and not stands_alone and (name := format_of(path.parent)):
+        yield Input(str(path.parent), _printable(argument), was_typed=False, folder_format=name)
     elif path.is_dir():
         yield from _walk(path, _printable(argument), namer, set())
     else:
@@ -79,10 +111,9 @@ def _expand(argument: str, namer: Namer) -> Iterator[Input]:
 
 def _walk(folder: Path, label: str, namer: Namer, visited: set[Path]) -> Iterator[Input]:
     visited.add(folder.resolve())
-    # Names that begin with ._ are macOS's side files.
-    paths = [path for path in folder.iterdir() if path.name != ".git" and not path.name.startswith("._")]
-    if any(path.name.endswith(REQUEST_SUFFIX) for path in paths):
-        yield Input(str(folder), label, was_typed=False, is_raw_bodies=True)
+    paths = _listing(folder)
+    if name := _folder_format(folder):
+        yield Input(str(folder), label, was_typed=False, folder_format=name)
         paths = [path for path in paths if not is_raw_body(path)]
     for path in sorted(paths, key=lambda path: (path.is_dir(), _natural_order(path.name))):
         if path.is_dir():

@@ -2,10 +2,10 @@
 
 import io
 import sys
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from prefix_audit.captures import framing
 from prefix_audit.captures.decode import Decoder
@@ -37,6 +37,8 @@ class Records:
     def __init__(self, source: Input, decoder: Decoder, only_lines: Set[int] | None = None) -> None:
         self._source, self._decoder, self.only_lines = source, decoder, only_lines
         self.count = 0
+        # Offered each line before it is parsed, and says whether it has dealt with it.
+        self.take_line: Callable[[bytes, int], bool] | None = None
         self._useless_records = self._useless_bytes = 0
         self._is_repeat = False
 
@@ -48,6 +50,11 @@ class Records:
         previous = b""
         for record in self._frames():
             self.count += 1
+            # A repeated or a huge line is held against the limits first.
+            is_ordinary = isinstance(record, bytes) and len(record) <= 2 * _MOST_VALUES and record != previous
+            if self.take_line and is_ordinary and self.take_line(cast("bytes", record), self.count):
+                previous, self._useless_records, self._useless_bytes = cast("bytes", record), 0, 0
+                continue
             place = Source(self._source.label, self.count)
             if isinstance(record, str):
                 yield place, Skipped(place, record)

@@ -6,13 +6,27 @@ from pathlib import Path
 
 from msgspec import structs
 
+from prefix_audit.captures.decode import Decoder
+from prefix_audit.captures.formats import FORMATS
 from prefix_audit.captures.framing import MAX_RECORD_BYTES
 from prefix_audit.captures.inputs import Input
+from prefix_audit.errors import BadRecordError
 
 # Each span reads the histories that it starts in again, which pays only over enough lines.
 _LINES_PER_SPAN = 2000
 SMALLEST_SPAN_BYTES, _LARGEST_SPAN_BYTES = 32 * 2**20, 256 * 2**20
-_TRANSCRIPT_FIELDS = (b'"sessionId"', b'"leafUuid"', b'"parentUuid"')
+# Taken from the start and from the middle, since a log may open with rows that no format knows.
+_SAMPLED_LINES, _LONGEST_SAMPLE_BYTES = 4, 2**22
+
+
+def _stands_alone(line: bytes) -> bool:
+    """Whether a line is a whole record, and none of a format that must be read in order."""
+    try:
+        record = Decoder().loads(line)
+    except BadRecordError:
+        return False
+    stateful = (each for each in FORMATS.values() if each.is_stateful)
+    return isinstance(record, dict) and not any(each.recognise(record) for each in stateful)
 
 
 def split(source: Input) -> list[Input]:
@@ -20,13 +34,15 @@ def split(source: Input) -> list[Input]:
         return [source]
     try:
         with Path(source.path).open("rb") as file:
-            lines = [file.readline(2**22).strip() for _ in range(4)]
-            # Compressed files, documents and transcripts are read in one piece.
-            is_plain = all(line.startswith(b'{"') and line.endswith(b"}") for line in lines)
-            if not is_plain or any(field in line for line in lines for field in _TRANSCRIPT_FIELDS):
+            opening = [file.readline(_LONGEST_SAMPLE_BYTES) for _ in range(_SAMPLED_LINES)]
+            if not all(map(_stands_alone, opening)):
                 return [source]
             file.seek(source.size // 2)
-            typical = max(len(file.readline(2**22)) for _ in range(4))
+            file.readline(MAX_RECORD_BYTES)
+            middle = [file.readline(_LONGEST_SAMPLE_BYTES) for _ in range(_SAMPLED_LINES)]
+            if not all(_stands_alone(line) for line in middle if line.endswith(b"}\n")):
+                return [source]
+            typical = max(map(len, middle))
             size = min(max(_LINES_PER_SPAN * typical, SMALLEST_SPAN_BYTES), _LARGEST_SPAN_BYTES)
             count, cuts = ceil(source.size / size), {0, source.size}
             for index in range(1, count):

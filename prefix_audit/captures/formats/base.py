@@ -1,11 +1,15 @@
-"""What a format's reader is given."""
+"""The protocol of every capture format: recognise a record, feed it to a reader, finish the file."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
+import orjson
 from msgspec import Struct
 
 from prefix_audit.captures.decode import Decoder
-from prefix_audit.captures.exchange import Exchange, Source
+from prefix_audit.captures.evidence import BlindSpot
+from prefix_audit.captures.exchange import Exchange, Skipped, Source
 from prefix_audit.jsonio import Json
 
 UNRECOGNISED = "no request in it (--body-field names its place)"
@@ -23,7 +27,77 @@ class Context(Struct):
     source: Source
     decoder: Decoder
     fields: Fields
+    # Where the input is, for finding the files beside it. Private: messages name `source.file`.
+    path: str = ""
 
 
-# None means "not my format"; BadRecordError means "my format, and broken".
-Reader = Callable[[Json, Context], Iterable[Exchange] | None]
+Found = Iterable[Exchange | Skipped]
+
+
+class Reader:
+    """Reads one format's records in one file."""
+
+    def feed(self, record: Json, context: Context) -> Found | None:
+        """None means "not my record"; BadRecordError means "mine, and broken"."""
+        raise NotImplementedError
+
+    def finish(self) -> Found:
+        """What was held back until the end of the file."""
+        return ()
+
+
+class LineReader(Reader):
+    """A reader that, once its format is recognised, gets the file's lines before they are parsed."""
+
+    context: Context
+
+    def feed_line(self, line: bytes, number: int) -> bool:
+        """Whether it took the line. Any other is parsed, repaired or reported as in every file."""
+        raise NotImplementedError
+
+    def feed(self, record: Json, context: Context) -> Found | None:
+        self.context = context
+        return () if self.feed_line(orjson.dumps(record), context.source.line) else None
+
+
+# Each record of a file with its place, and Skipped for one that cannot be parsed.
+ReadFile = Callable[[Path], Iterator[tuple[Source, Any]]]
+
+
+class FolderLayout(Struct, frozen=True, kw_only=True):
+    """How one capture is spread over the files of a folder."""
+
+    # A file that ends so shows that its folder is such a capture.
+    telling_suffix: str
+    is_member: Callable[[str], bool]
+    read: Callable[[Path, ReadFile, Decoder], Found]
+
+
+class Format(Struct, frozen=True, kw_only=True):
+    name: str
+    # The first record that passes opens a reader, which is then offered the rest of the file too.
+    recognise: Callable[[Json], bool] = lambda record: False
+    reader: Callable[[], Reader] = Reader
+    # Whether a record's meaning depends on others, so that a file must be read whole and in order.
+    is_stateful: bool = True
+    folder: FolderLayout | None = None
+    # True of all its exchanges. A reader adds those that are true of only some.
+    blind_spots: frozenset[BlindSpot] = frozenset()
+    # What a report says about it.
+    note: str = ""
+    # How to make this gateway keep a session on one route.
+    sticky_setting: str = ""
+
+
+class _Stateless(Reader):
+    def __init__(self, read: Callable[[Json, Context], Found | None]) -> None:
+        self._read = read
+
+    def feed(self, record: Json, context: Context) -> Found | None:
+        return self._read(record, context)
+
+
+def stateless(name: str, read: Callable[[Json, Context], Found | None], **facts: Any) -> Format:
+    """The format of records that each stand alone. `facts` are Format's other fields."""
+    reader = _Stateless(read)
+    return Format(name=name, recognise=lambda record: True, reader=lambda: reader, is_stateful=False, **facts)

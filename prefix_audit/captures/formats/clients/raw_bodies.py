@@ -12,16 +12,13 @@ from msgspec import Struct
 from prefix_audit.captures.decode import Decoder
 from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.captures.exchange import Exchange, Skipped, Source
-from prefix_audit.captures.formats.base import UNRECOGNISED, Context, Fields
+from prefix_audit.captures.formats.base import UNRECOGNISED, Context, Fields, FolderLayout, Format, ReadFile
 from prefix_audit.captures.formats.wrappers import exchange_of
-from prefix_audit.captures.framing import CUT_OFF
-from prefix_audit.captures.inputs import INDEX, REQUEST_SUFFIX, RESPONSE_SUFFIX, Input, label_inside
-from prefix_audit.captures.parse import Records
 from prefix_audit.dialects import is_request_body
 from prefix_audit.jsonio import Json, as_object
-from prefix_audit.privacy.names import Namer
 
 NAME = "raw bodies"
+INDEX, REQUEST_SUFFIX, RESPONSE_SUFFIX = "index.jsonl", ".request.json", ".response.json"
 
 
 class _Pair(Struct):
@@ -61,18 +58,12 @@ def _pairs_by_time(requests: list[Path], responses: list[Path]) -> list[_Pair]:
     return pairs
 
 
-class RawBodies:
-    def __init__(self, folder: Path, namer: Namer, decoder: Decoder) -> None:
-        self._folder, self._namer, self._decoder = folder, namer, decoder
-
-    def _records(self, path: Path) -> Records:
-        return Records(Input(str(path), label_inside(path, self._namer)), self._decoder)
+class _RawBodies:
+    def __init__(self, folder: Path, read_file: ReadFile, decoder: Decoder) -> None:
+        self._folder, self._read_file, self._decoder = folder, read_file, decoder
 
     def _document(self, path: Path) -> tuple[Source, Any]:
-        place = Source(label_inside(path, self._namer), 1)
-        if not path.is_file():
-            return place, Skipped(place, "the index names a file that is missing")
-        return next(iter(self._records(path)), (place, Skipped(place, CUT_OFF)))
+        return next(self._read_file(path))
 
     def _pair_of(self, row: Json) -> _Pair:
         # Only the last part of a name is used, so an index cannot point outside its folder.
@@ -86,12 +77,11 @@ class RawBodies:
             sorted(self._folder.glob(f"[!.]*{each}")) for each in (REQUEST_SUFFIX, RESPONSE_SUFFIX)
         )
         pairs = []
-        index = self._records(self._folder / INDEX) if (self._folder / INDEX).is_file() else None
-        for _, row in index or ():
+        index = self._folder / INDEX
+        for _, row in self._read_file(index) if _size(index) else ():
             if isinstance(row, Skipped):
                 yield row
-            elif index:
-                index.was_useful()
+            else:
                 pairs.append(self._pair_of(as_object(row)))
         if not pairs:
             pairs = _pairs_by_time(requests, responses)
@@ -111,7 +101,16 @@ class RawBodies:
             yield body if isinstance(body, Skipped) else Skipped(place, UNRECOGNISED)
             return
         record = pair.facts | {"response": as_object(response), "url": "/v1/messages"}
-        exchange = exchange_of(record, body, Context(place, self._decoder, Fields()), NAME)
-        exchange.blind_spots = frozenset({BlindSpot.FAILED_ATTEMPTS, BlindSpot.THINKING})
-        exchange.invalid_unicode_at = self._decoder.take_invalid_unicode()
-        yield exchange
+        yield exchange_of(record, body, Context(place, self._decoder, Fields()), NAME)
+
+
+FORMAT = Format(
+    name=NAME,
+    folder=FolderLayout(
+        telling_suffix=REQUEST_SUFFIX,
+        is_member=lambda name: name == INDEX or name.endswith((REQUEST_SUFFIX, RESPONSE_SUFFIX)),
+        read=lambda folder, read_file, decoder: _RawBodies(folder, read_file, decoder).read(),
+    ),
+    blind_spots=frozenset({BlindSpot.FAILED_ATTEMPTS, BlindSpot.THINKING}),
+    note="Claude Code's raw bodies have thinking text redacted and no headers.",
+)

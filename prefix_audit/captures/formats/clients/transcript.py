@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from prefix_audit.captures.evidence import BlindSpot, Event
 from prefix_audit.captures.exchange import Exchange, Source, parse_time
-from prefix_audit.captures.formats.logged_requests import LoggedRequests
+from prefix_audit.captures.formats.base import Context, Format, Found, Reader
+from prefix_audit.captures.formats.clients.logged_requests import LoggedRequests
 from prefix_audit.captures.reply import Reply
 from prefix_audit.dialects.usage import parse_usage
 from prefix_audit.jsonio import Json, as_object, as_text
@@ -27,9 +28,8 @@ class _Position(Struct):
     time: Any = None
 
 
-class Transcript:
+class Transcript(Reader):
     def __init__(self) -> None:
-        self.is_recognised = False
         self._positions: dict[str, _Position] = {}
         self._exchanges: dict[str, tuple[Exchange, str]] = {}
         self._requests = LoggedRequests()
@@ -37,11 +37,18 @@ class Transcript:
     @staticmethod
     def is_own_row(row: Json) -> bool:
         return (
-            "parentUuid" in row or "leafUuid" in row or ("message" in row and "sessionId" in row)
+            "parentUuid" in row
+            or "leafUuid" in row
+            or ("role" in as_object(row.get("message")) and "sessionId" in row)
         ) and "type" in row
 
-    def add(self, row: Json, source: Source) -> None:
-        self.is_recognised = self.is_recognised or self.is_own_row(row)
+    def feed(self, record: Json, context: Context) -> Found | None:
+        if "type" not in record:
+            return None
+        self._add(record, context.source)
+        return ()
+
+    def _add(self, row: Json, source: Source) -> None:
         self._requests.add(row)
         parent = row.get("parentUuid") or row.get("logicalParentUuid")
         before = self._positions.get(as_text(parent)) or _Position()
@@ -72,7 +79,6 @@ class Transcript:
             reply=Reply(reply_id, usage),
             session=as_text(row.get("sessionId")),
             agent=as_text(agent),
-            blind_spots=_BLIND_SPOTS,
             status=200,
             # A row is stamped when its block ends; the row before it is stamped as the request leaves.
             started=parse_time(before.time) or parse_time(row.get("timestamp")),
@@ -87,10 +93,20 @@ class Transcript:
         )
         self._exchanges[reply_id] = exchange, as_text(row.get("requestRef"))
 
-    def exchanges(self) -> Iterator[Exchange]:
+    def finish(self) -> Iterator[Exchange]:
         for exchange, request_reference in self._exchanges.values():
             if logged := self._requests.rebuild(request_reference):
                 exchange.body, exchange.is_usage_only = logged.body, False
                 exchange.started = parse_time(logged.time) or exchange.started
                 exchange.url = "/v1/messages"
             yield exchange
+
+
+FORMAT = Format(
+    name=NAME,
+    recognise=Transcript.is_own_row,
+    reader=Transcript,
+    blind_spots=_BLIND_SPOTS,
+    note="Transcripts leave out side calls, failed attempts and the attribution block. A full "
+    "capture adds them, and gives buckets and causes where the client logged usage alone.",
+)
