@@ -1,18 +1,19 @@
 """What a reader yields: one request with whatever was recorded of its response."""
 
-from contextlib import suppress
-from datetime import UTC, datetime
+import re
 from typing import Any
 
 from msgspec import Struct, field
 
 from prefix_audit.captures.evidence import BlindSpot, Content, Event
 from prefix_audit.captures.reply import Reply
+from prefix_audit.captures.times import parse_time as parse_time
 from prefix_audit.errors import AuditError
 from prefix_audit.jsonio import Json
 
-# 2300-01-01: a larger number is in milliseconds or finer.
-_LATEST_SECONDS = 1e10
+# Begins an owner's `key` when it is the credential or its hash. Such a key is only ever shown as an HMAC.
+CREDENTIAL = "credential:"
+_STATUS = re.compile(r"\s*(?:HTTP\S* )?([1-5]\d\d)\b", re.ASCII)
 
 
 class Source(Struct, frozen=True):
@@ -69,35 +70,24 @@ class Exchange(Struct):
     contents: tuple[Content, ...] = ()
     # The deployment, account, upstream provider or region that served it.
     route: str = ""
-    # By `team`, `user`, `key` and `project`: names and aliases, never a credential.
+    # By `team`, `user`, `key` and `project`: names and aliases, or a key marked with CREDENTIAL.
     owner: dict[str, str] = {}
+    # "gateway" in a gateway's own log; "client" for a call to a known gateway, "upstream" for one from it.
+    side: str = ""
+    # The name of that gateway's own format, which has its `sticky_setting`.
+    gateway: str = ""
     # What the log itself says that it cost.
     stated_usd: float | None = None
     blind_spots: frozenset[BlindSpot] = frozenset()
     invalid_unicode_at: str = ""
-    # Where `--scope` looks for its field.
+    # The whole record, where `--scope`, `--route` and `--by` look for their fields.
     record: Json = {}
 
 
-def parse_time(value: Any) -> float | None:
-    """Seconds since the epoch, from ISO text or a number in seconds or any finer unit."""
-    if isinstance(value, str):
-        try:
-            value = float(value)
-        except ValueError:
-            with suppress(ValueError, OverflowError):
-                moment = datetime.fromisoformat(value)
-                value = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    if type(value) not in (int, float) or not 0 <= value < 1e20:
-        return None
-    while value >= _LATEST_SECONDS:
-        value /= 1000
-    return float(value)
-
-
 def parse_status(value: Any) -> int | None:
-    text = str(value).removesuffix(".0")
-    return int(text) if len(text) == 3 and text.isascii() and text.isdigit() else None
+    """From 400, "400.0", "400 Bad Request" or a whole status line."""
+    found = _STATUS.match(str(value)) if isinstance(value, int | float | str) else None
+    return int(found[1]) if found else None
 
 
 def parse_headers(value: Any) -> Json:
