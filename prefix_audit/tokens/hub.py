@@ -1,7 +1,8 @@
 """Find a tokenizer and its chat template in a file, a folder or on the Hugging Face Hub."""
 
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,21 @@ class OpenTokenizer(Struct, frozen=True):
     special_tokens: tuple[tuple[str, str], ...] = ()
 
     def encode(self, text: str) -> Any:
-        return _compile(self.definition).encode(text, add_special_tokens=False, padding=None, truncation=None)
+        return _compile(self.definition)(text, add_special_tokens=False)
 
 
 @cache
-def _compile(definition: str) -> Any:
+def _compile(definition: str) -> Callable[..., Any]:
+    """The function that encodes text, with no padding or truncation that the definition may ask for."""
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_str(definition).compile()
+    tokenizer: Any = Tokenizer.from_str(definition)
+    if hasattr(tokenizer, "compile"):
+        return partial(tokenizer.compile().encode, padding=None, truncation=None)
+    # Before tokenizers 1.0, which LiteLLM's proxy needs.
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return partial(tokenizer.encode)
 
 
 def _download(name: str) -> dict[str, Path]:
