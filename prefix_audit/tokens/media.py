@@ -2,7 +2,11 @@
 
 import base64
 import io
+import logging
 import re
+import zlib
+from contextlib import suppress
+from itertools import islice
 from math import ceil, sqrt
 
 from prefix_audit.jsonio import Json, as_text, dig
@@ -11,6 +15,8 @@ _PATCH_PIXELS = 28
 # Anthropic's guide gives 1,500 to 3,000 for a page's text, and its image comes on top.
 _PDF_PAGE_TOKENS = 2300
 _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+_PDF_OBJECT_STREAM = re.compile(rb"/ObjStm.{0,300}?stream\r?\n", re.DOTALL)
+_MOST_INFLATED_BYTES, _MOST_OBJECT_STREAMS = 2**20, 200
 
 
 def _decoded(data: Json) -> bytes:
@@ -35,5 +41,24 @@ def image_tokens(data: Json, *, is_high_resolution: bool) -> int:
     return min(most, ceil(width * scale / _PATCH_PIXELS) * ceil(height * scale / _PATCH_PIXELS))
 
 
+def _pages_in_fragment(pdf: bytes) -> int:
+    """A PDF's index is at its end, so pypdf cannot open one that a log has cut short."""
+    pages = len(_PDF_PAGE.findall(pdf))
+    for stream in islice(_PDF_OBJECT_STREAM.finditer(pdf), _MOST_OBJECT_STREAMS):
+        with suppress(zlib.error):
+            objects = zlib.decompressobj().decompress(memoryview(pdf)[stream.end() :], _MOST_INFLATED_BYTES)
+            pages += len(_PDF_PAGE.findall(objects))
+    return pages
+
+
 def pdf_tokens(data: Json) -> int:
-    return max(1, len(_PDF_PAGE.findall(_decoded(data)))) * _PDF_PAGE_TOKENS
+    from pypdf import PdfReader
+
+    # Its warnings quote the document.
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL + 1)
+    pdf = _decoded(data)
+    try:
+        pages = len(PdfReader(io.BytesIO(pdf)).pages)
+    except Exception:  # Damaged data fails in many ways besides PdfReadError.
+        pages = _pages_in_fragment(pdf)
+    return max(1, pages) * _PDF_PAGE_TOKENS
