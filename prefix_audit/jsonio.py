@@ -2,6 +2,7 @@
 
 from typing import Any, AnyStr
 
+import msgspec
 import orjson
 from xxhash import xxh3_128_digest
 
@@ -53,6 +54,21 @@ def common_length(one: AnyStr, other: AnyStr) -> int:
     """The length of the prefix that two strings share."""
     differences = (at for at, (mine, theirs) in enumerate(zip(one, other, strict=False)) if mine != theirs)
     return next(differences, min(len(one), len(other)))
+
+
+def exact_json(value: Any) -> bytes:
+    """Compact JSON that may hold integers of more than 64 bits, which orjson refuses."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError as error:
+        if "64-bit" not in str(error):
+            raise
+        return msgspec.json.encode(value)
+
+
+def parse_exactly(text: bytes | str) -> Any:
+    """orjson would round such integers to floats. Raises ValueError for what is not JSON."""
+    return msgspec.json.decode(text)
 
 
 def sorted_json(value: Any) -> bytes:

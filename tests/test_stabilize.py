@@ -13,6 +13,7 @@ from fixtures.traffic import Conversation, server_tools, text
 from fixtures.traffic import tool as make_tool
 from prefix_audit.cache.profiles import Providers
 from prefix_audit.dialects.usage import parse_usage
+from prefix_audit.errors import AuditError
 from prefix_audit.stabilizer import stabilize
 from tests.sdk_shapes import validate
 from tests.support import staged
@@ -234,3 +235,24 @@ def test_rendered_bodies_fit_the_sdk_types_and_broken_ones_do_not(dialect):
     body.get("messages", body.get("input"))[1]["content"] = [{"type": "nonsense"}]
     with pytest.raises((ValidationError, ParamValidationError)):
         validate(body, dialect)
+
+
+def test_a_line_that_the_user_names_is_moved():
+    def stabilized(credits):
+        talk = Conversation()
+        talk.system[2]["text"] += f"\nCredits left: {credits}\nBe kind."
+        return stabilize(talk.body(), "anthropic", dynamic_lines=[r"^Credits left: \d+$"])
+
+    first, second = stabilized(40), stabilized(39)
+    assert first.body["system"] == second.body["system"]
+    assert first.body["system"][-1]["text"].endswith(".\nBe kind.")
+    assert (second.moved_lines, "Credits left: 39" in second.body["messages"][0]["content"][1]["text"]) == (
+        1,
+        True,
+    )
+
+
+@pytest.mark.parametrize("pattern", ["(unclosed", "", ".*"])
+def test_a_pattern_that_is_broken_or_takes_every_line_is_refused(pattern):
+    with pytest.raises(AuditError, match="pattern 1"):
+        stabilize(Conversation().body(), "anthropic", dynamic_lines=[pattern])

@@ -10,27 +10,33 @@ import orjson
 from prefix_audit.captures.framing import CUT_OFF, TOO_DEEP
 from prefix_audit.captures.splice import Splicer
 from prefix_audit.errors import BadRecordError
+from prefix_audit.jsonio import parse_exactly
 
 _SMALLEST_SPLICED_BYTES = 2048
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_PROMPT_KEYS = ("messages", "input", "system", "instructions", "tools")
+_PROMPT_KEYS = ("messages", "input", "contents", "system", "instructions", "systemInstruction", "tools")
 _BODY_KEYS = ("body", "request_body", "request", "postData")
 
 Path = tuple[str | int, ...]
 
 
 class Decoder:
-    def __init__(self) -> None:
-        self._splicer = Splicer()
+    """`is_exact` keeps integers of any size, for requests that are written out again. It is slower."""
+
+    def __init__(self, *, is_exact: bool = False) -> None:
+        self._is_exact, self._splicer = is_exact, Splicer(self._loads_whole)
         self._repaired: list[Path] = []
 
     def loads(self, record: bytes) -> Any:
-        if len(record) >= _SMALLEST_SPLICED_BYTES:
+        if len(record) >= _SMALLEST_SPLICED_BYTES and not self._is_exact:
             with suppress(ValueError, RecursionError):
                 return self._splicer.loads(record)
+        return self._loads_whole(record)
+
+    def _loads_whole(self, record: bytes) -> Any:
         try:
-            return orjson.loads(record)
-        except orjson.JSONDecodeError:
+            return parse_exactly(record) if self._is_exact else orjson.loads(record)
+        except (ValueError, RecursionError):
             return self._loads_leniently(record)
 
     def embedded(self, value: Any) -> Any:
@@ -57,8 +63,9 @@ class Decoder:
 
     def _loads_leniently(self, record: bytes) -> Any:
         """JavaScript writes half surrogate pairs and Python writes NaN. orjson takes neither."""
+        parse_int = _exact_int if self._is_exact else _int_as_orjson_reads_it
         try:
-            return self._repair(json.loads(record.decode(), parse_int=_small_int), ())
+            return self._repair(json.loads(record.decode(), parse_int=parse_int), ())
         except UnicodeDecodeError as error:
             is_cut = error.reason == "unexpected end of data"
             raise BadRecordError(CUT_OFF if is_cut else "not UTF-8 text") from None
@@ -83,15 +90,22 @@ class Decoder:
         return value
 
 
-def _small_int(digits: str) -> int | float:
-    return int(digits) if len(digits) < 19 else float(digits)
+def _int_as_orjson_reads_it(digits: str) -> int | float:
+    return int(digits) if len(digits) <= 20 and -(2**63) <= int(digits) < 2**64 else float(digits)
+
+
+def _exact_int(digits: str) -> int:
+    try:
+        return int(digits)
+    except ValueError:
+        raise BadRecordError("an integer has more digits than Python can write again") from None
 
 
 def _public_path(path: Path) -> str:
     """Keys below a content block are the user's own."""
     shown = str(path[0])
     for key in path[1:4]:
-        if isinstance(key, str) and key != "content":
+        if isinstance(key, str) and key not in ("content", "parts"):
             break
-        shown += f"[{key}]" if isinstance(key, int) else ".content"
+        shown += f"[{key}]" if isinstance(key, int) else f".{key}"
     return shown

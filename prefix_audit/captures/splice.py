@@ -8,6 +8,7 @@ value in the parsed remainder, which proves that the cut was at a value and the 
 import re
 import secrets
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -17,7 +18,7 @@ from xxhash import xxh3_64_intdigest
 from prefix_audit.captures.framing import scan_value
 from prefix_audit.jsonio import SharedList
 
-_ARRAY = re.compile(rb'"(?:messages|input|tools)"[ \t\r\n]*:[ \t\r\n]*(\[)[ \t\r\n]*(?=\{)')
+_ARRAY = re.compile(rb'"(?:messages|input|contents|tools)"[ \t\r\n]*:[ \t\r\n]*(\[)[ \t\r\n]*(?=\{)')
 _AFTER_ITEM = re.compile(r"[ \t\r\n]*(?:,[ \t\r\n]*|(\]))")
 _OPENING_BYTES, _MOST_OPENINGS, _FIRST_ITEM_WINDOW = 256, 10_000, 16_384
 _ARRAYS_PER_FIRST_ITEM = 4
@@ -40,14 +41,15 @@ class _Seen(Struct, eq=False):
 
 
 class Splicer:
-    def __init__(self) -> None:
+    def __init__(self, parse_remainder: Callable[[bytes], Any] = orjson.loads) -> None:
+        self._parse_remainder = parse_remainder
         self._stand_in = secrets.token_hex(16)
         self._seen: OrderedDict[int, list[_Seen]] = OrderedDict()
         self._first_item_sizes: dict[bytes, int] = {}
         self._kept_bytes = 0
 
     def loads(self, record: bytes) -> Any:
-        """Equals `orjson.loads(record)`, or raises ValueError and leaves the record to it."""
+        """Equals a parse of the whole record, or raises ValueError and leaves the record to one."""
         remainder: list[bytes] = []
         arrays: dict[str, SharedList] = {}
         done = 0
@@ -55,7 +57,7 @@ class Splicer:
             stand_in = f"{self._stand_in}{len(arrays)}"
             remainder += [record[done : found.start(1)], f'"{stand_in}"'.encode()]
             arrays[stand_in], done = self._array(record, found.end())
-        value = orjson.loads(b"".join([*remainder, record[done:]]))
+        value = self._parse_remainder(b"".join([*remainder, record[done:]]))
         if isinstance(value, dict):
             _put_back(value, arrays)
         if arrays:
@@ -132,7 +134,7 @@ def _parse_items(record: bytes, start: int, items: list[Any], ends: list[int]) -
 
 
 def _put_back(value: dict[str, Any], arrays: dict[str, SharedList]) -> None:
-    for key in ("messages", "input", "tools"):
+    for key in ("messages", "input", "contents", "tools"):
         if isinstance(stand_in := value.get(key), str) and stand_in in arrays:
             value[key] = arrays.pop(stand_in)
     for item in value.values():

@@ -4,18 +4,18 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-from prefix_audit.dialects import anthropic, chat, converse, responses
+from prefix_audit.dialects import anthropic, chat, converse, gemini, responses
 from prefix_audit.dialects.base import Dialect
 from prefix_audit.jsonio import Json, dig
 from prefix_audit.models import claude_model
 
 DIALECTS: dict[str, Dialect] = {
-    module.NAME: module.DIALECT for module in (anthropic, chat, responses, converse)
+    module.NAME: module.DIALECT for module in (anthropic, chat, responses, converse, gemini)
 }
 
 _ENDPOINT = re.compile(
     r"(?:(?P<chat>/chat(?:/completions)?)|(?P<responses>/responses)|(?P<converse>/converse(?:-stream)?)"
-    r"|(?P<anthropic>/messages|:(?:streamR|r)awPredict))/?(?:\?|$)"
+    r"|(?P<gemini>:(?:streamG|g)enerateContent)|(?P<anthropic>/messages|:(?:streamR|r)awPredict))/?(?:\?|$)"
 )
 _URL_MODEL = re.compile(r"/model/(.+)/(?:invoke|converse)|/models/([^/:]+):|/deployments/([^/]+)/")
 _ANTHROPIC_FIELDS = ("system", "anthropic_version", "stop_sequences", "output_config", "thread")
@@ -33,6 +33,8 @@ def is_request_body(value: Any) -> bool:
         return False
     if "messages" in value:
         return isinstance(value["messages"], list)
+    if gemini.is_request_body(value):
+        return True
     is_embedding = "encoding_format" in value or "embed" in str(value.get("model"))
     return isinstance(value.get("input"), list | str) and "model" in value and not is_embedding
 
@@ -49,9 +51,9 @@ def is_inference_url(url: str) -> bool:
 def detect(body: Json, url: str = "") -> Dialect:
     """The dialect of a request body: by its endpoint, else by the fields that only one API has."""
     if "messages" not in body:
-        return responses.DIALECT
+        return gemini.DIALECT if gemini.is_request_body(body) else responses.DIALECT
     endpoint = _ENDPOINT.search(url)
-    if endpoint and endpoint.lastgroup != responses.NAME:
+    if endpoint and endpoint.lastgroup not in (responses.NAME, gemini.NAME):
         return DIALECTS[endpoint.lastgroup or ""]
     messages = body["messages"]
     content = dig(messages[0], "content") if messages else None

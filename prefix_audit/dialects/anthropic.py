@@ -7,9 +7,7 @@ from prefix_audit.jsonio import Json, as_object, as_text, dig, present, without
 from prefix_audit.prefix.ir import THINKING_TYPES, Block, Message, Request
 
 NAME = "anthropic"
-_SETTINGS = {
-    name: name for name in ("max_tokens", "temperature", "top_p", "stop_sequences", "stream", "tool_choice")
-}
+_SETTINGS = {name: name for name in ("max_tokens", "temperature", "top_p", "stop_sequences", "stream")}
 # The API demands a limit, which the other dialects may leave out.
 _DEFAULT_MAX_TOKENS = 8192
 
@@ -31,8 +29,9 @@ def _parse_head(body: Json) -> tuple[Request, int]:
     system = base.parse_content(body.get("system") or None, "system", parse_block)
     if system and isinstance(body["system"], str):
         system[0].place = "system"
-    extra = without(body, "model", "system", "tools", "messages", "cache_control")
+    extra = without(body, "model", "system", "tools", "tool_choice", "messages", "cache_control")
     settings = base.take_settings(extra, _SETTINGS) | present(
+        tool_choice=body.get("tool_choice"),
         effort=dig(body, "output_config", "effort"),
         schema=dig(body, "output_config", "format", "schema") or dig(body, "output_format", "schema"),
         thinking=body.get("thinking"),
@@ -41,7 +40,8 @@ def _parse_head(body: Json) -> tuple[Request, int]:
     return Request(NAME, as_text(body.get("model")), system, [], [], settings, extra, marker), 0
 
 
-def _parse_tools(tools: list[Json]) -> list[Block]:
+def _parse_tools(body: Json) -> list[Block]:
+    tools = base.objects(body.get("tools"), "tools")
     return [parse_block(tool, f"tools[{index}]") for index, tool in enumerate(tools)]
 
 
@@ -87,6 +87,7 @@ def _render(request: Request, style: base.Style) -> Json:
         **present(model=request.model or None, cache_control=request.marker),
         **(request.extra if is_native else _translated_settings(request.settings)),
         **present(
+            tool_choice=request.settings.get("tool_choice"),
             tools=[tool.data | present(cache_control=tool.marker) for tool in request.tools] or None,
             system=system or None,
         ),

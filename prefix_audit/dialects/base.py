@@ -7,8 +7,8 @@ import orjson
 from msgspec import Struct
 
 from prefix_audit.errors import BadRecordError
-from prefix_audit.jsonio import Json, as_text
-from prefix_audit.prefix.ir import SYSTEM_ROLES, Block, Message, Request, text_block
+from prefix_audit.jsonio import Json, as_text, exact_json
+from prefix_audit.prefix.ir import SYSTEM_ROLES, Arguments, Block, Message, Request, text_block
 
 
 class Style(Struct, frozen=True):
@@ -25,17 +25,15 @@ class Dialect(Struct, frozen=True):
     history_key: str
     # Everything but tools and messages, and how many leading messages were system text.
     parse_head: Callable[[Json], tuple[Request, int]]
+    # The part of a body that holds its tools, and the tools of a body.
     raw_tools: Callable[[Json], Any]
-    parse_tools: Callable[[list[Json]], list[Block]]
+    tools: Callable[[Json], list[Block]]
     parse_message: Callable[[Json], Message]
     render: Callable[[Request, Style], Json]
 
     def history(self, body: Json) -> list[Any]:
         items = body[self.history_key]
         return items if isinstance(items, list) else [{"role": "user", "content": items}]
-
-    def tools(self, body: Json) -> list[Block]:
-        return self.parse_tools(objects(self.raw_tools(body), "tools"))
 
     def message(self, item: Any) -> Message:
         if not isinstance(item, dict):
@@ -67,14 +65,24 @@ def parse_content(content: Any, place: str, parse_block: Callable[[Json, str], B
     ]
 
 
+def is_system_item(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("role") in SYSTEM_ROLES and "content" in item
+
+
+def is_tools_item(item: Any) -> bool:
+    """Codex, from 0.144, lists its tools in an item among the opening system messages."""
+    return isinstance(item, dict) and item.get("type") == "additional_tools"
+
+
 def leading_system(items: Any, key: str, parse_message: Callable[[Json], Message]) -> tuple[list[Block], int]:
     """OpenAI's APIs open the message list with the system prompt."""
     blocks: list[Block] = []
     count = 0
     for item in items if isinstance(items, list) else ():
-        if not isinstance(item, dict) or item.get("role") not in SYSTEM_ROLES or "content" not in item:
+        is_system = is_system_item(item)
+        if not is_system and not is_tools_item(item):
             break
-        for block in parse_message(item).blocks:
+        for block in parse_message(item).blocks if is_system else ():
             block.place = f"{key}[{count}]{block.place}"
             blocks.append(block)
         count += 1
@@ -97,11 +105,13 @@ def parse_arguments(arguments: Any) -> Json:
         value = orjson.loads(as_text(arguments) or "{}")
     except orjson.JSONDecodeError:
         value = arguments
-    return value if isinstance(value, dict) else {"arguments": value}
+    parsed = Arguments(value if isinstance(value, dict) else {"arguments": value})
+    parsed.text = as_text(arguments)
+    return parsed
 
 
 def as_json_text(value: Any) -> str:
-    return orjson.dumps(value).decode()
+    return exact_json(value).decode()
 
 
 def stand_in_text(data: Json) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from prefix_audit.dialects import base, openai_parts
-from prefix_audit.jsonio import Json, as_object, as_text, dig, present, without
+from prefix_audit.jsonio import Json, as_text, dig, present, without
 from prefix_audit.prefix.ir import THINKING_TYPES, Block, Message, Request
 
 NAME = "chat"
@@ -20,7 +20,7 @@ _SETTINGS = {
 
 def _parse_head(body: Json) -> tuple[Request, int]:
     system, count = base.leading_system(body["messages"], "messages", _parse_message)
-    extra = without(body, "model", "tools", "messages", "cache_control")
+    extra = openai_parts.other_fields(body, "messages")
     settings = base.take_settings(extra, {"max_tokens": "max_tokens", "verbosity": "verbosity"} | _SETTINGS)
     settings |= present(
         tool_choice=openai_parts.parse_choice(body),
@@ -40,8 +40,7 @@ def _parse_message(raw: Json) -> Message:
     else:
         blocks = base.parse_content(content, ".content", openai_parts.parse_part)
     for index, call in enumerate(base.objects(raw.get("tool_calls"), "tool_calls")):
-        function = as_object(call.get("function"))
-        blocks.append(openai_parts.parse_call(call.get("id"), function, f".tool_calls[{index}]", call))
+        blocks.append(openai_parts.parse_call(call, f".tool_calls[{index}]", is_nested=True))
     if blocks and (marker := openai_parts.marker_of(raw)):
         blocks[-1].marker = marker
     return Message(role, blocks, extra, isinstance(content, str))
@@ -50,7 +49,7 @@ def _parse_message(raw: Json) -> Message:
 def _render_part(block: Block, is_native: bool) -> Json:
     url = openai_parts.source_url(block.data)
     if is_native:
-        part = block.native or block.data
+        part = block.as_sent
     elif block.type == "image" and url:
         part = {"type": "image_url", "image_url": {"url": url}}
     elif block.type == "document" and url.startswith("data:"):
@@ -88,7 +87,7 @@ def _render_message(message: Message, is_native: bool, style: base.Style) -> Ite
     results, media = _render_results([each for each in message.blocks if each.type == "tool_result"], extra)
     yield from results
     calls = [
-        block.native
+        block.as_sent
         if is_native and block.native
         else {"id": block.data.get("id"), "type": "function", "function": openai_parts.render_call(block)}
         for block in message.blocks
@@ -102,7 +101,7 @@ def _render_message(message: Message, is_native: bool, style: base.Style) -> Ite
 
 
 def _translated_settings(settings: Json) -> Json:
-    body = base.spell_settings(settings, _SETTINGS) | openai_parts.render_choice(settings, is_nested=True)
+    body = base.spell_settings(settings, _SETTINGS)
     if "schema" in settings:
         schema = {"name": "output", "schema": settings["schema"]}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -131,6 +130,7 @@ def _render(request: Request, style: base.Style) -> Json:
     return {
         "model": request.model,
         **(request.extra if is_native else _translated_settings(request.settings)),
+        **openai_parts.render_choice(request, is_native=is_native, is_nested=True),
         **present(tools=tools or None),
         "messages": messages,
     }
@@ -141,7 +141,7 @@ DIALECT = base.Dialect(
     "messages",
     _parse_head,
     lambda body: body.get("tools"),
-    openai_parts.parse_tools,
+    lambda body: openai_parts.parse_tools(body.get("tools")),
     _parse_message,
     _render,
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from prefix_audit.dialects import base
 from prefix_audit.jsonio import Json, as_object, as_text, dig, present, without
-from prefix_audit.prefix.ir import Block, Message, Request, result_parts, text_block
+from prefix_audit.prefix.ir import Block, Message, Request, Slot, result_parts, text_block, with_slots
 
 NAME = "converse"
 _SETTINGS = {
@@ -16,11 +16,17 @@ _SETTINGS = {
 }
 
 
+def _native(raw: Json) -> Json | None:
+    if call := as_object(raw.get("toolUse")):
+        return raw | {"toolUse": with_slots(call, toolUseId=Slot.ID, name=Slot.NAME, input=Slot.INPUT)}
+    return None if "text" in raw or "toolSpec" in raw else raw
+
+
 def _parse_list(items: Any, place: str, parse: Callable[[Json], Json]) -> list[Block]:
     blocks: list[Block] = []
     for index, raw in enumerate(base.objects(items, "content")):
         if "cachePoint" not in raw:
-            blocks.append(Block(parse(raw), f"{place}[{index}]", native=None if "text" in raw else raw))
+            blocks.append(Block(parse(raw), f"{place}[{index}]", native=_native(raw)))
         elif blocks:
             blocks[-1].marker = {"type": "ephemeral"} | present(ttl=dig(raw, "cachePoint", "ttl"))
     return blocks
@@ -111,7 +117,7 @@ def _render_tool(data: Json) -> Json:
 def _render_list(blocks: list[Block], render: Callable[[Json], Json], is_native: bool) -> list[Json]:
     items = []
     for block in blocks:
-        items.append(block.native if is_native and block.native else render(block.data))
+        items.append(block.as_sent if is_native and block.native else render(block.data))
         if block.marker:
             items.append({"cachePoint": {"type": "default"} | present(ttl=block.marker.get("ttl"))})
     return items
@@ -152,7 +158,7 @@ DIALECT = base.Dialect(
     "messages",
     _parse_head,
     lambda body: dig(body, "toolConfig", "tools"),
-    lambda tools: _parse_list(tools, "toolConfig.tools", _parse_tool),
+    lambda body: _parse_list(dig(body, "toolConfig", "tools"), "toolConfig.tools", _parse_tool),
     _parse_message,
     _render,
 )

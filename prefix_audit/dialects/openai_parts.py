@@ -4,7 +4,7 @@ from typing import Any
 
 from prefix_audit.dialects import base
 from prefix_audit.jsonio import Json, as_object, as_text, dig, present, without
-from prefix_audit.prefix.ir import Block, result_parts
+from prefix_audit.prefix.ir import Block, Request, Slot, result_parts, with_slots
 
 _MARKER_FIELDS = ("prompt_cache_breakpoint", "cache_control")
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
@@ -69,25 +69,33 @@ def result_blocks(block: Block) -> list[Block]:
     return blocks
 
 
-def parse_call(call_id: Any, function: Json, place: str, native: Json) -> Block:
-    arguments = base.parse_arguments(function.get("arguments"))
-    data = {"type": "tool_use", "id": call_id, "name": function.get("name"), "input": arguments}
-    return Block(data, place, native=native)
+def parse_call(raw: Json, place: str, *, is_nested: bool) -> Block:
+    """Chat nests a call's name and arguments under `function`; Responses does not."""
+    function = as_object(raw.get("function")) if is_nested else unmarked(raw)
+    arguments, id_field = function.get("arguments"), "id" if is_nested else "call_id"
+    call = {"id": raw.get(id_field), "name": function.get("name"), "input": base.parse_arguments(arguments)}
+    spelling = Slot.INPUT if isinstance(arguments, dict) else Slot.INPUT_AS_TEXT
+    native = with_slots(function, name=Slot.NAME, arguments=spelling)
+    if is_nested:
+        native = unmarked(raw) | present(function=native or None)
+    return Block(
+        {"type": "tool_use"} | call, place, marker_of(raw), with_slots(native, **{id_field: Slot.ID})
+    )
 
 
 def render_call(block: Block) -> Json:
-    return {"name": block.name, "arguments": base.as_json_text(block.data.get("input", {}))}
+    return {"name": block.name, "arguments": Slot.INPUT_AS_TEXT.value_in(block.data)}
 
 
-def parse_tools(tools: list[Json]) -> list[Block]:
+def parse_tools(tools: Any, place: str = "") -> list[Block]:
     blocks = []
-    for index, raw in enumerate(tools):
+    for index, raw in enumerate(base.objects(tools, "tools")):
         data = unmarked(raw)
         if raw.get("type") == "function":
             function = as_object(raw.get("function")) or without(data, "type")
             data = {"input_schema" if key == "parameters" else key: value for key, value in function.items()}
             data.setdefault("input_schema", {"type": "object", "properties": {}})
-        blocks.append(Block(data, f"tools[{index}]", marker_of(raw)))
+        blocks.append(Block(data, f"{place}tools[{index}]", marker_of(raw)))
     return blocks
 
 
@@ -108,18 +116,31 @@ def parse_choice(body: Json) -> Json | None:
         result = {"type": _CHOICES.get(choice, choice)}
     elif isinstance(choice, dict):
         name = dig(choice, "function", "name") or choice.get("name")
-        result = {"type": "tool", "name": name} if name else choice
+        result = (
+            {"type": "tool", "name": name}
+            if name and choice.get("type", "function") == "function"
+            else choice
+        )
     if body.get("parallel_tool_calls") is False:
         result = {"type": "auto"} | result | {"disable_parallel_tool_use": True}
     return result or None
 
 
-def render_choice(settings: Json, *, is_nested: bool) -> Json:
-    choice = as_object(settings.get("tool_choice"))
+def other_fields(body: Json, *parsed: str) -> Json:
+    """The fields of a body that the IR does not hold elsewhere."""
+    serial = ("parallel_tool_calls",) if body.get("parallel_tool_calls") is False else ()
+    return without(body, "model", "tools", "tool_choice", "cache_control", *serial, *parsed)
+
+
+def render_choice(request: Request, *, is_native: bool, is_nested: bool) -> Json:
+    choice = as_object(request.settings.get("tool_choice"))
     spelled: Any = next((name for name, kind in _CHOICES.items() if kind == choice.get("type")), None)
     if choice.get("type") == "tool":
         name = {"name": choice.get("name")}
         spelled = {"type": "function"} | ({"function": name} if is_nested else name)
+    elif is_native and not spelled:
+        # Such as `allowed_tools`, which the other dialects cannot say.
+        spelled = without(choice, "disable_parallel_tool_use") or None
     is_serial = choice.get("disable_parallel_tool_use")
     return present(tool_choice=spelled, parallel_tool_calls=False if is_serial else None)
 

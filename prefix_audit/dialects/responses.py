@@ -1,11 +1,13 @@
 """OpenAI Responses."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
+from msgspec.structs import replace
+
 from prefix_audit.dialects import base, openai_parts
-from prefix_audit.jsonio import Json, as_text, dig, present, without
+from prefix_audit.jsonio import Json, as_object, as_text, dig, present, without
 from prefix_audit.prefix.ir import THINKING_TYPES, Block, Message, Request, text_block
 
 NAME = "responses"
@@ -21,7 +23,7 @@ def _parse_head(body: Json) -> tuple[Request, int]:
     system, count = base.leading_system(body["input"], "input", _parse_message)
     if instructions := as_text(body.get("instructions")):
         system.insert(0, text_block(instructions, "instructions"))
-    extra = without(body, "model", "tools", "input", "instructions", "cache_control")
+    extra = openai_parts.other_fields(body, "input", "instructions")
     settings = base.take_settings(extra, _SETTINGS) | present(
         tool_choice=openai_parts.parse_choice(body),
         effort=dig(body, "reasoning", "effort"),
@@ -32,6 +34,31 @@ def _parse_head(body: Json) -> tuple[Request, int]:
     return Request(NAME, as_text(body.get("model")), system, [], [], settings, extra, marker), count
 
 
+def _tools_items(body: Json) -> list[tuple[int, Json]]:
+    items = body["input"] if isinstance(body["input"], list) else []
+    opening = takewhile(lambda item: base.is_tools_item(item) or base.is_system_item(item), items)
+    return [(index, item) for index, item in enumerate(opening) if base.is_tools_item(item)]
+
+
+def _raw_tools(body: Json) -> Any:
+    items = _tools_items(body)
+    return [body.get("tools"), items] if items else body.get("tools")
+
+
+def _parse_tools(body: Json) -> list[Block]:
+    """A tools item groups its tools in namespaces. Each member is a tool, and names its namespace."""
+    tools = openai_parts.parse_tools(body.get("tools"))
+    for index, item in _tools_items(body):
+        for listed in openai_parts.parse_tools(item.get("tools"), f"input[{index}]."):
+            members = [listed]
+            if listed.type == "namespace":
+                members = openai_parts.parse_tools(listed.data.get("tools"), f"{listed.place}.")
+                for member in members:
+                    member.data["namespace"] = without(listed.data, "tools")
+            tools += [replace(member, native=without(item, "tools")) for member in members]
+    return tools
+
+
 def _parse_message(raw: Json) -> Message:
     kind = as_text(raw.get("type")) or "message"
     if kind == "message":
@@ -39,7 +66,7 @@ def _parse_message(raw: Json) -> Message:
         extra = without(raw, "role", "content")
         return Message(as_text(raw.get("role")), blocks, extra, isinstance(raw.get("content"), str))
     if kind == "function_call":
-        return Message("assistant", [openai_parts.parse_call(raw.get("call_id"), raw, "", raw)])
+        return Message("assistant", [openai_parts.parse_call(raw, "", is_nested=False)])
     if kind == "function_call_output":
         return Message("user", [openai_parts.parse_result(raw.get("call_id"), raw.get("output"), ".output")])
     is_input = kind.endswith(("_output", "_response")) or "role" in raw
@@ -70,7 +97,7 @@ def _render_item(block: Block, is_native: bool) -> Json:
         output = _render_content(openai_parts.result_blocks(block), False)
         return {"type": "function_call_output", "call_id": block.data.get("tool_use_id"), "output": output}
     if is_native and block.native:
-        return block.native
+        return block.as_sent
     return {"type": "function_call", "call_id": block.data.get("id")} | openai_parts.render_call(block)
 
 
@@ -94,7 +121,7 @@ def _render_message(message: Message, is_native: bool) -> Iterator[Json]:
 
 
 def _translated_settings(settings: Json) -> Json:
-    body = base.spell_settings(settings, _SETTINGS) | openai_parts.render_choice(settings, is_nested=False)
+    body = base.spell_settings(settings, _SETTINGS)
     if "effort" in settings:
         body["reasoning"] = {"effort": settings["effort"]}
     if "schema" in settings:
@@ -112,22 +139,33 @@ def _render_tool(tool: Block, is_native: bool) -> Json:
     return dict(sorted(tool_json.items()))
 
 
+def _render_tools_items(tools: list[Block]) -> Iterator[Json]:
+    for item, in_item in groupby(tools, lambda tool: tool.native or {}):
+        listed: list[Json] = []
+        for namespace, members in groupby(in_item, lambda tool: as_object(tool.data.get("namespace"))):
+            rendered = [without(_render_tool(member, True), "namespace") for member in members]
+            listed += [namespace | {"tools": rendered}] if namespace else rendered
+        yield item | {"tools": listed}
+
+
 def _render(request: Request, style: base.Style) -> Json:
     is_native = request.dialect == NAME
     items = [item for message in request.messages for item in _render_message(message, is_native)]
+    in_items = [tool for tool in request.tools if is_native and tool.native]
+    tools = [_render_tool(tool, is_native) for tool in request.tools if not (is_native and tool.native)]
     instructions = None
-    if request.system and style.system_mode == "instructions":
+    # `instructions` would stand before a tools item, and the client put its system text after it.
+    if request.system and style.system_mode == "instructions" and not in_items:
         instructions = base.joined_text(request.system)
     elif request.system:
-        role = "developer" if style.system_mode == "developer_message" else "system"
+        role = "system" if style.system_mode == "messages_system" else "developer"
         items.insert(0, {"role": role, "content": _render_content(request.system, is_native)})
     return {
         "model": request.model,
         **(request.extra if is_native else _translated_settings(request.settings)),
-        **present(
-            tools=[_render_tool(tool, is_native) for tool in request.tools] or None, instructions=instructions
-        ),
-        "input": items,
+        **openai_parts.render_choice(request, is_native=is_native, is_nested=False),
+        **present(tools=tools or None, instructions=instructions),
+        "input": [*_render_tools_items(in_items), *items],
     }
 
 
@@ -135,8 +173,8 @@ DIALECT = base.Dialect(
     NAME,
     "input",
     _parse_head,
-    lambda body: body.get("tools"),
-    openai_parts.parse_tools,
+    _raw_tools,
+    _parse_tools,
     _parse_message,
     _render,
 )

@@ -28,6 +28,7 @@ class _Tools(Struct):
     deferred: dict[str, Piece]
     markers: tuple[Marker, ...]
     chain: bytes
+    deferred_chain: bytes
 
 
 class _History(Struct):
@@ -113,6 +114,7 @@ class ShardBuilder:
                 {tool.name: piece for tool, piece in pairs if piece.is_deferred},
                 tuple(marker for tool, piece in pairs for marker in _marker(tool, piece, tool.place)),
                 digest(*(piece.wire for _, piece in pairs)),
+                digest(*sorted(piece.wire for _, piece in pairs if piece.is_deferred)),
             )
         if isinstance(raw, SharedList):
             notes[:] = [*[None] * (len(raw) - 1), self._tools[key]]
@@ -121,7 +123,8 @@ class ShardBuilder:
     def _fingerprint_history(
         self, body: Json, dialect: Dialect, leading: int, maker: PieceMaker, tools: _Tools, is_anchored: bool
     ) -> _History:
-        items, context = dialect.history(body), (dialect.name, maker)
+        # A result that loads a deferred tool stands for that tool's definition.
+        items, context = dialect.history(body), (dialect.name, maker, tools.deferred_chain)
         notes = items.notes if isinstance(items, SharedList) else []
         if notes and not (isinstance(notes[-1], _History) and notes[-1].context == context):
             notes.clear()

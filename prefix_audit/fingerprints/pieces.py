@@ -8,6 +8,7 @@ import orjson
 from msgspec import structs
 from xxhash import xxh32_digest
 
+from prefix_audit.dialects.openai_parts import parse_tools
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import PROMPT_ROLE, TOOLS_ROLE, Form, Piece
 from prefix_audit.jsonio import Json, as_text, digest, sorted_json, without
@@ -38,6 +39,12 @@ _SUMMARY_REQUEST = "Your task is to create a detailed summary"
 _SUMMARY = "This session is being continued from a previous conversation"
 _IDENTITY_LINE = re.compile(r"\s*You are (?:Claude Code|a Claude agent),[^\n]*")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]+")
+_JSON_SPACE = re.compile(rb"\\[nt]")
+_NUMBER_OR_DATE_WORD = re.compile(
+    rb"(?=[\dADFJMNOSTW])(?:\d+(?:[.,]\d+)*(?:st|nd|rd|th| ?[AP]M\b)?"
+    rb"|\b(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
+    rb"|Oct(?:ober)?|(?:Nov|Dec)(?:ember)?|(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?)\b)"
+)
 
 Pieces = tuple[Piece, ...]
 
@@ -81,6 +88,27 @@ def _collapsed(text: str) -> bytes:
     return b" ".join(text.encode().split())
 
 
+def _sorted_lines(value: Any) -> Any:
+    if isinstance(value, str):
+        return sorted(filter(None, map(str.strip, value.split("\n"))))
+    if isinstance(value, dict):
+        return {key: _sorted_lines(item) for key, item in value.items()}
+    return [_sorted_lines(item) for item in value] if isinstance(value, list) else value
+
+
+def _loose_digests(value: Json | str) -> tuple[bytes, bytes]:
+    """Digests of a canonical tool or of system text that ignore the order of lines, and numbers and dates."""
+    text = _collapsed(value) if isinstance(value, str) else _JSON_SPACE.sub(b" ", orjson.dumps(value))
+    return digest(orjson.dumps(_sorted_lines(value))), digest(_NUMBER_OR_DATE_WORD.sub(b"0", text))
+
+
+def _loaded_tools(block: Block, deferred: Mapping[str, Piece]) -> list[Piece]:
+    if not deferred or block.type != "tool_result":
+        return []
+    references = (part for part in result_parts(block.data) if part.get("type") == "tool_reference")
+    return [deferred[name] for part in references if (name := as_text(part.get("tool_name"))) in deferred]
+
+
 class PieceMaker:
     def __init__(self, options: ReadOptions, counter: Counter) -> None:
         self._namer, self._reserved, self.counter = options.namer, options.reserved_words, counter
@@ -109,15 +137,20 @@ class PieceMaker:
 
     def _tool(self, tool: Block, shown: Json, wire_json: bytes) -> Piece:
         server, canonical = mcp_server(tool.name), canonical_tool(tool.data)
+        any_line_order, any_numbers = _loose_digests(canonical)
+        # A namespace of OpenAI's is one entry that holds many tools.
+        members = parse_tools(tool.data.get("tools")) if tool.type == "namespace" else []
         return Piece(
             kind=kinds.TOOLS if server is None else kinds.MCP,
             label="" if server is None else self._namer.name(server),
             form=Form.TOOL,
             role=TOOLS_ROLE,
-            tokens=self.counter.tool(tool.data),
+            tokens=sum(self.counter.tool(each.data) for each in (tool, *members)),
             wire=b"",
             **_json_digests(shown, wire_json),
             canonical=digest(orjson.dumps(canonical)),
+            any_line_order=any_line_order,
+            any_numbers=any_numbers,
             tool=self._namer.tool(tool.name),
             identity=digest(orjson.dumps(without(canonical, "name"))),
             is_deferred=bool(tool.data.get("defer_loading")),
@@ -168,6 +201,7 @@ class PieceMaker:
             piece.form = Form.SUMMARY if text.lstrip().startswith(_SUMMARY) else Form.TEXT
             piece.form = Form.SUMMARY_REQUEST if _SUMMARY_REQUEST in text[:1500] else piece.form
         if not is_dialogue and role in (PROMPT_ROLE, *SYSTEM_ROLES):
+            piece.any_line_order, piece.any_numbers = _loose_digests(text)
             piece.reserved_words = tuple(word for word in self._reserved if word in text)
         return piece
 
@@ -183,11 +217,16 @@ class PieceMaker:
         context = b"%s %d" % (role.encode(), frame)
 
         def pieces(block: Block, opening: bytes) -> Pieces:
-            shown = _envelope(block.native or block.data)
+            shown = _envelope(block.as_sent)
             wire_json = orjson.dumps(shown)
 
+            loaded = _loaded_tools(block, deferred)
+
             def make() -> list[Piece]:
-                made = self._block(block, shown, wire_json, role, count) + self._loaded_tools(block, deferred)
+                made = self._block(block, shown, wire_json, role, count) + [
+                    structs.replace(tool, form=Form.LOADED_TOOL, role="user", is_deferred=False, wire=b"")
+                    for tool in loaded
+                ]
                 if is_silent:
                     made = [structs.replace(each, form=Form.SILENT, kind=kinds.REMINDERS) for each in made]
                 elif opening:
@@ -195,7 +234,8 @@ class PieceMaker:
                 made[0].opens_message, made[0].wire = bool(opening), opening
                 return made
 
-            return self._once(digest(wire_json, context, opening), block.place, make)
+            key = digest(wire_json, context, opening, *[tool.content for tool in loaded])
+            return self._once(key, block.place, make)
 
         blocks = message.blocks or [Block({"type": "text", "text": ""})]
         return [pieces(block, b"" if index else opening) for index, block in enumerate(blocks)]
@@ -214,6 +254,7 @@ class PieceMaker:
         is_call, is_result = block.type == "tool_use", block.type == "tool_result"
         digests = (_result_digests if is_result else _json_digests)(shown, wire_json)
         parts = shown["content"] if is_result else [block.data]
+        call_id = as_text(block.data.get("id" if is_call else "tool_use_id")).encode()
         return [
             Piece(
                 kind=kinds.REMINDERS if role in SYSTEM_ROLES else kinds.HISTORY,
@@ -224,17 +265,9 @@ class PieceMaker:
                 **digests,
                 canonical=digests["any_spacing"],
                 tool=self._namer.tool(block.name) if is_call else "",
-                identity=digest(as_text(block.data.get("id")).encode()) if is_call else b"",
+                identity=digest(call_id) if is_call and call_id else b"",
+                call_id=digest(call_id) if call_id else b"",
                 stretches=_stretches(wire_json, role),
                 has_image=any(part.get("type") == "image" for part in parts),
             )
-        ]
-
-    def _loaded_tools(self, block: Block, deferred: Mapping[str, Piece]) -> list[Piece]:
-        parts = result_parts(block.data) if deferred and block.type == "tool_result" else ()
-        names = (as_text(part.get("tool_name")) for part in parts if part.get("type") == "tool_reference")
-        return [
-            structs.replace(deferred[name], form=Form.LOADED_TOOL, role="user", is_deferred=False, wire=b"")
-            for name in names
-            if name in deferred
         ]

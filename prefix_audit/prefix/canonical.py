@@ -4,9 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-import orjson
-
-from prefix_audit.jsonio import Json, as_text, sorted_json
+from prefix_audit.jsonio import Json, as_text, exact_json, parse_exactly
 from prefix_audit.prefix.ir import Block, mcp_server
 
 # Keywords whose empty value says nothing. `default: ""`, `enum: []` and the like do, and stay.
@@ -57,14 +55,14 @@ def canonical_schema(schema: Any, *, is_strict: bool = False) -> Any:
 
 
 def canonical_tool(tool: Json) -> Json:
-    result: Json = orjson.loads(_canonical_json(orjson.dumps(tool)))
+    result: Json = parse_exactly(_canonical_json(exact_json(tool)))
     return result
 
 
 # Every request of a conversation has the same tools.
 @lru_cache(maxsize=2048)
 def _canonical_json(tool_json: bytes) -> bytes:
-    tool = orjson.loads(tool_json)
+    tool = parse_exactly(tool_json)
     result: Json = sorted_keys({key: value for key, value in tool.items() if value is not None})
     if "input_schema" in result:
         result["input_schema"] = canonical_schema(tool["input_schema"], is_strict=bool(tool.get("strict")))
@@ -72,11 +70,12 @@ def _canonical_json(tool_json: bytes) -> bytes:
         result["description"] = description
     else:
         result.pop("description", None)
-    return sorted_json(result)
+    return exact_json(result)
 
 
-def tool_sort_key(tool: Block) -> tuple[bool, str, str, str, bytes]:
-    """Source, server, name, version, then content, so that tools of one name never swap."""
+def tool_sort_key(tool: Block) -> tuple[bytes, bool, str, str, str, bytes]:
+    """Group, source, server, name, version, then content, so that tools of one name never swap."""
     server = mcp_server(tool.name)
     version = "" if tool.type == "custom" else tool.type
-    return server is not None, server or "", tool.name, version, _canonical_json(orjson.dumps(tool.data))
+    group = exact_json([tool.native, tool.data.get("namespace")])
+    return group, server is not None, server or "", tool.name, version, _canonical_json(exact_json(tool.data))

@@ -1,7 +1,9 @@
 """Values that differ from run to run. They are looked for in system text only."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from prefix_audit.errors import AuditError
 
 ATTRIBUTION_NAME = "x-anthropic-billing-header"
 ATTRIBUTION = re.compile(rf"{ATTRIBUTION_NAME}:(?:(?: ?\w+=[^;\s]*;?)+ *|[^\n]*)\n?")
@@ -58,6 +60,28 @@ def mask_cch(attribution: str) -> str:
 
 def has_random_id(text: str) -> bool:
     return any(_outside_code(_RANDOM_ID, mask_values(text)))
+
+
+def checked_patterns(patterns: Sequence[str]) -> tuple[str, ...]:
+    """The user's patterns for dynamic lines. An error gives the number, as one may quote the prompt."""
+    checked = (patterns,) if isinstance(patterns, str) else tuple(patterns)
+    for number, pattern in enumerate(checked, 1):
+        try:
+            matches_everything = re.search(pattern, "")
+        except re.error as error:
+            raise AuditError(
+                f"dynamic line pattern {number} is not a regular expression: {error.msg}"
+            ) from None
+        if matches_everything:
+            raise AuditError(f"dynamic line pattern {number} matches an empty line", "name some of its words")
+    return checked
+
+
+def named_spans(text: str, patterns: tuple[str, ...]) -> Iterator[tuple[int, int, bool]]:
+    """The lines that the user has called dynamic, in the form of `dynamic_spans`."""
+    for line in re.finditer(r"([^\r\n]+)\r?\n?", text):
+        if any(re.search(pattern, line[1].rstrip()) for pattern in patterns):
+            yield line.start(), line.end(), True
 
 
 def dynamic_spans(text: str) -> Iterator[tuple[int, int, bool]]:

@@ -3,17 +3,50 @@
 Blocks, tools and settings are held in the shapes of Anthropic Messages, which can express the others.
 """
 
+from enum import Enum
 from typing import Any
 
 from msgspec import Struct
 
-from prefix_audit.jsonio import Json, as_text
+from prefix_audit.jsonio import Json, as_object, as_text, exact_json
 
 SYSTEM_ROLES = ("system", "developer")
 THINKING_TYPES = ("thinking", "redacted_thinking", "reasoning")
 # Stands for a message that the capture names but does not hold.
 UNSEEN_TYPE = "prefix_audit_unseen"
 FIVE_MINUTES, ONE_HOUR = 300, 3600
+
+
+class Arguments(dict[str, Any]):
+    """A call's input that came as a string. A cache sees that string, so it lasts as long as the input."""
+
+    __slots__ = ("text",)
+    text: str
+
+
+class Slot(Enum):
+    """Stands in a call's native form for a value that only the block's `data` holds."""
+
+    ID = "id"
+    NAME = "name"
+    INPUT = "input"
+    INPUT_AS_TEXT = "input as text"
+
+    def value_in(self, call: Json) -> Any:
+        if self is not Slot.INPUT_AS_TEXT:
+            return call.get(self.value)
+        arguments = call.get("input", {})
+        return arguments.text if isinstance(arguments, Arguments) else exact_json(arguments).decode()
+
+
+def with_slots(raw: Json, **slots: Slot) -> Json:
+    return {key: slots.get(key, value) for key, value in raw.items()}
+
+
+def _filled(value: Any, call: Json) -> Any:
+    if isinstance(value, dict):
+        return {key: _filled(item, call) for key, item in value.items()}
+    return value.value_in(call) if isinstance(value, Slot) else value
 
 
 class Block(Struct):
@@ -23,8 +56,15 @@ class Block(Struct):
     # Its JSON path: whole for tools and system text, below the message otherwise.
     place: str = ""
     marker: Json | None = None
-    # The original, where another dialect says more than `data` can.
+    # The original, where another dialect says more than `data` can. For a tool, the item that lists it.
     native: Json | None = None
+
+    @property
+    def as_sent(self) -> Json:
+        """A content block as its own dialect spells it."""
+        if self.native and self.type == "tool_use":
+            return as_object(_filled(self.native, self.data))
+        return self.native or self.data
 
     @property
     def type(self) -> str:

@@ -80,10 +80,16 @@ _MAY_HOLD_VALUES = (kinds.BUILTIN, kinds.SYSTEM, kinds.ENVIRONMENT, kinds.DATE)
 
 
 @lru_cache(maxsize=64)
-def cut_system(text: str) -> Sequence[Section]:
-    """A block of the leading system prompt, with its dynamic lines as sections of their own."""
+def cut_system(text: str, dynamic_lines: tuple[str, ...] = ()) -> Sequence[Section]:
+    """A block of the leading system prompt, with its dynamic lines as sections of their own.
+
+    `dynamic_lines` are the user's patterns for lines whose values are not recognised.
+    """
     default = kinds.BUILTIN if _BUILTIN.search(text) else kinds.SYSTEM
-    return [part for section in _cut_injected(text, default) for part in _cut_dynamic(section)]
+    sections = [part for section in _cut_injected(text, default) for part in _cut_dynamic(section)]
+    if dynamic_lines:
+        return [part for section in sections for part in _cut_named(section, dynamic_lines)]
+    return sections
 
 
 def cut_message(text: str, *, is_system: bool) -> list[Section]:
@@ -185,11 +191,19 @@ def _cut_servers(section: Section) -> Iterator[Section]:
 
 
 def _cut_dynamic(section: Section) -> list[Section]:
-    if section.kind not in _MAY_HOLD_VALUES:
-        return [section]
+    may_hold_values = section.kind in _MAY_HOLD_VALUES
+    return _cut_at(section, dynamic.dynamic_spans(section.text)) if may_hold_values else [section]
+
+
+def _cut_named(section: Section, patterns: tuple[str, ...]) -> list[Section]:
+    is_settled = section.is_dynamic or section.kind == kinds.ATTRIBUTION
+    return [section] if is_settled else _cut_at(section, dynamic.named_spans(section.text, patterns))
+
+
+def _cut_at(section: Section, spans: Iterator[tuple[int, int, bool]]) -> list[Section]:
+    kind, text, name = section.kind, section.text, section.name
     parts, done = [], 0
-    for start, end, is_generated in dynamic.dynamic_spans(section.text):
-        parts.append(Section(section.kind, section.text[done:start]))
-        parts.append(Section(section.kind, section.text[start:end], is_dynamic=is_generated))
+    for start, end, is_dynamic in spans:
+        parts += [Section(kind, text[done:start], name), Section(kind, text[start:end], name, is_dynamic)]
         done = end
-    return _without_empty([*parts, Section(section.kind, section.text[done:])])
+    return _without_empty([*parts, Section(kind, text[done:], name)])

@@ -1,5 +1,6 @@
 """Run the stabilizer's steps for one target, and render the result in its dialect."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import get_args
 
@@ -10,8 +11,10 @@ from prefix_audit import dialects
 from prefix_audit.cache.profiles import Profile, Providers, SystemMode
 from prefix_audit.dialects.base import Style
 from prefix_audit.errors import AuditError, BadRecordError
-from prefix_audit.jsonio import Json, dig, sorted_json, without
+from prefix_audit.jsonio import Json, dig, exact_json, without
 from prefix_audit.models import claude_model
+from prefix_audit.prefix.canonical import sorted_keys
+from prefix_audit.prefix.dynamic import checked_patterns
 from prefix_audit.prefix.ir import THINKING_TYPES, Message, Request, misplaced_system_messages, text_block
 from prefix_audit.stabilizer import steps, targets
 from prefix_audit.stabilizer.markers import place_markers
@@ -53,11 +56,14 @@ def stabilize(
     model: str | None = None,
     url: str = "",
     providers: Providers | None = None,
+    dynamic_lines: Sequence[str] = (),
 ) -> Stabilized:
     """Stabilize one request body of any dialect for the provider `to`. `body` is left unchanged.
 
-    Raises ValueError for a body that is not a request, and AuditError for a target that does not exist.
+    `dynamic_lines` are regular expressions for further lines of system text that change between requests.
+    Raises ValueError for a body that is not a request, and AuditError for a bad target or pattern.
     """
+    patterns = checked_patterns(dynamic_lines)
     if not dialects.is_request_body(body):
         raise BadRecordError("not a request body")
     if attribution not in get_args(steps.AttributionPolicy):
@@ -68,6 +74,7 @@ def stabilize(
     dialect = targets.choose_dialect(request, profile, dialect, system_mode)
     style = targets.choose_style(profile, dialect, system_mode)
     continues_thread = dig(body, "thread", "previous_message_id") or body.get("previous_response_id")
+    continues_thread = continues_thread or request.extra.get("cachedContent")
     if continues_thread and dialect != request.dialect:
         raise BadRecordError("it continues a thread that the server holds, so it cannot be translated")
     claude = claude_model(request.model)
@@ -75,12 +82,14 @@ def stabilize(
     signed_prefix = _signed_prefix(request) if is_bound else b""
     warnings = _drop_untranslatable(request, dialect, style)
 
+    if request.dialect == "gemini":
+        steps.pair_calls(request)
     if dialect in _CLAUDE_DIALECTS and request.dialect not in _CLAUDE_DIALECTS:
         steps.fit_for_claude(request)
     steps.lift_leading_system(request)
     taken = steps.take_attribution(request)
     steps.tidy_system(request)
-    moved = steps.move_dynamic_lines(request)
+    moved = steps.move_dynamic_lines(request, patterns)
     reserved = steps.remove_reserved_keywords(request, profile)
     steps.tidy_system(request)
     if taken and profile.attribution == "first_block_stripped":
@@ -124,7 +133,9 @@ def _signed_prefix(request: Request) -> bytes:
     if not any(block.data.get("signature") for block in blocks):
         return b""
     roles = [message.role for message in request.messages]
-    return sorted_json([roles, [block.data for block in (*request.tools, *request.system, *blocks)]])
+    return exact_json(
+        sorted_keys([roles, [each.data for each in (*request.tools, *request.system, *blocks)]])
+    )
 
 
 def _drop_untranslatable(request: Request, dialect: str, style: Style) -> list[str]:
@@ -136,7 +147,9 @@ def _drop_untranslatable(request: Request, dialect: str, style: Style) -> list[s
         warnings.append("server tools have no form in this dialect and were left out")
     if any(tool.data.get("defer_loading") for tool in portable):
         warnings.append("this dialect cannot defer tools, so every definition is in the prompt")
-    request.tools = [replace(tool, data=without(tool.data, "defer_loading")) for tool in portable]
+    request.tools = [
+        replace(tool, data=without(tool.data, "defer_loading", "namespace")) for tool in portable
+    ]
     keeps_thinking = dialect in _CLAUDE_DIALECTS or (dialect == "chat" and style.takes_reasoning)
     kept = ("thinking",) if keeps_thinking else ()
     types = {block.type for message in request.messages for block in message.blocks}

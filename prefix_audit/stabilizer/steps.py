@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Set
+from contextlib import suppress
 from hashlib import sha256
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import structs
 
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.dialects.base import stand_in_text
+from prefix_audit.jsonio import as_text, dig, parse_exactly
 from prefix_audit.prefix import dynamic
 from prefix_audit.prefix.canonical import canonical_tool, sorted_keys, tidy_lines, tool_sort_key
-from prefix_audit.prefix.ir import SYSTEM_ROLES, Block, Message, Request, text_block
+from prefix_audit.prefix.ir import SYSTEM_ROLES, Arguments, Block, Message, Request, text_block
 from prefix_audit.prefix.sections import REMINDER_CLOSE, REMINDER_OPEN, cut_system
 from prefix_audit.prefix.segments import ATTRIBUTION
 
@@ -60,7 +62,7 @@ def take_attribution(request: Request) -> list[str]:
     return taken
 
 
-def move_dynamic_lines(request: Request) -> int:
+def move_dynamic_lines(request: Request, dynamic_lines: tuple[str, ...] = ()) -> int:
     """They go to a fixed place, so that a conversation that only grows still only grows.
 
     That place is in the first user message, behind the project context and before the prompt.
@@ -70,7 +72,7 @@ def move_dynamic_lines(request: Request) -> int:
         return 0
     moved, blocks = [], []
     for block in request.system:
-        sections = cut_system(block.text) if block.type == "text" else []
+        sections = cut_system(block.text, dynamic_lines) if block.type == "text" else []
         lines = [each.text.strip("\n") for each in sections if each.is_dynamic]
         stable = "".join(each.text for each in sections if not each.is_dynamic)
         moved += lines
@@ -96,7 +98,10 @@ def tidy_system(request: Request) -> None:
 
 def stabilize_tools(request: Request) -> None:
     marker = next((tool.marker for tool in request.tools if tool.marker), None)
-    request.tools = [Block(canonical_tool(tool.data)) for tool in sorted(request.tools, key=tool_sort_key)]
+    request.tools = [
+        Block(canonical_tool(tool.data), native=tool.native)
+        for tool in sorted(request.tools, key=tool_sort_key)
+    ]
     if request.tools:
         request.tools[-1].marker = marker
 
@@ -105,7 +110,30 @@ def sort_call_inputs(request: Request) -> None:
     for message in request.messages:
         for block in message.blocks:
             if block.type == "tool_use" and "input" in block.data:
-                block.data = block.data | {"input": sorted_keys(block.data["input"])}
+                block.data = block.data | {"input": _sorted_input(block.data["input"])}
+
+
+def _sorted_input(value: Any) -> Any:
+    if not isinstance(value, Arguments):
+        return sorted_keys(value)
+    # Parsed again, since the first parse rounds large integers. What is no JSON object stays as it came.
+    with suppress(ValueError):
+        if isinstance(exact := parse_exactly(value.text or "{}"), dict):
+            return sorted_keys(exact)
+    return value
+
+
+def pair_calls(request: Request) -> None:
+    """Gemini pairs a result with its call by name and order; every other API needs an id."""
+    unanswered: dict[str, list[str]] = {}
+    for index, message in enumerate(request.messages):
+        for at, block in enumerate(message.blocks):
+            if block.type == "tool_use" and not block.data.get("id"):
+                block.data = block.data | {"id": f"call_{index}_{at}"}
+                unanswered.setdefault(block.name, []).append(block.data["id"])
+            elif block.type == "tool_result" and not block.data.get("tool_use_id"):
+                waiting = unanswered.get(as_text(dig(block.native, "functionResponse", "name")))
+                block.data = block.data | {"tool_use_id": waiting.pop(0) if waiting else None}
 
 
 def shorten_tool_names(request: Request, longest: int) -> dict[str, str]:
@@ -123,11 +151,21 @@ def shorten_tool_names(request: Request, longest: int) -> dict[str, str]:
     calls = [block for message in request.messages for block in message.blocks if block.type == "tool_use"]
     for block in [*(tool for tool in request.tools if "input_schema" in tool.data), *calls]:
         if (name := accepted(block.name)) != block.name:
-            block.data, block.native = block.data | {"name": name}, None
-    choice = request.settings.get("tool_choice")
-    if isinstance(choice, dict) and isinstance(choice.get("name"), str):
-        request.settings = request.settings | {"tool_choice": choice | {"name": accepted(choice["name"])}}
+            block.data = block.data | {"name": name}
+    if choice := request.settings.get("tool_choice"):
+        shortened = {original: short for short, original in originals.items()}
+        request.settings = request.settings | {"tool_choice": _renamed(choice, shortened)}
     return originals
+
+
+def _renamed(choice: Any, names: dict[str, str]) -> Any:
+    """A choice names one tool, or lists the allowed ones."""
+    if isinstance(choice, dict):
+        return {
+            key: names.get(as_text(value), value) if key == "name" else _renamed(value, names)
+            for key, value in choice.items()
+        }
+    return [_renamed(each, names) for each in choice] if isinstance(choice, list) else choice
 
 
 def fit_for_claude(request: Request) -> None:
