@@ -15,7 +15,7 @@ class Tolerance(NamedTuple):
 
 
 # A place inside a prompt whose total the provider reported. ctok's 95th-percentile error is about 1% on
-# totals, and the hidden tool preamble, of which we know only the sum, shifts a place by some dozens of tokens.
+# totals, and the hidden tool preamble, of which we know only the sum, shifts a place by dozens of tokens.
 ANCHORED_OFFSET = Tolerance(0.02, 64)
 # A place counted without the model's vocabulary, whose 95th-percentile error is 6%. A read at a marker on
 # the last tool was once recorded 316 tokens under the prediction.
