@@ -1,4 +1,4 @@
-"""Find usage and ids in a response, whether it is JSON, server-sent events or an AWS event stream."""
+"""Read what a response says of itself, whether it is JSON, server-sent events or an AWS event stream."""
 
 import base64
 import re
@@ -15,11 +15,16 @@ from prefix_audit.jsonio import Json, as_object, as_text, dig, present
 
 _ID = re.compile(r'"id": ?"([^"\\]+)"')
 _CALL_ID = re.compile(r'"((?:toolu|call|tooluse)_[\w-]{6,})"')
-_USAGE = re.compile(r'"(?:usage|usageMetadata|timings)": ?\{')
+# The few events of a stream that are worth parsing. Quotes in a model's text are escaped, so it cannot match.
+_TELLING_EVENT = re.compile(
+    r'"(?:(?:usage|usageMetadata|timings|trigger)": ?\{|error": ?[{"]|prompt_eval_count"'
+    r'|type": ?"(?:error|response\.failed)")'
+)
 _AWS_CHUNK = re.compile(r'\{"bytes":"([A-Za-z0-9+/=]+)"')
 _AWS_USAGE = re.compile(r'"usage":\{(?:[^{}]|\{[^{}]*\})*\}')
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _SERVER_CALL = re.compile(rf'"type": ?"(?:{"|".join(_SERVER_CALLS)})"')
+_LLAMA_CPP_BUILD = re.compile(r"b\d+-[0-9a-f]{7,}")
 _LONGEST_ERROR = 2000
 
 
@@ -37,16 +42,104 @@ def read_reply(response: Any, *, has_failed: bool = False) -> Reply:
         return _from_events([as_object(dig(event, "data") or event) for event in response])
     if not isinstance(response, dict):
         return Reply()
-    if response.get("error") and not response.get("usage"):
-        return read_reply(response, has_failed=True)
     if "input_tokens" in response and "output_tokens" not in response:
         return Reply(is_count=True)
-    reply = _from_events([response])
-    content = response.get("content")
-    if isinstance(content, list):
-        reply.call_ids = tuple(as_text(each.get("id")) for each in content if dig(each, "type") == "tool_use")
-        _note_server_tools(reply, any(dig(each, "type") in _SERVER_CALLS for each in content))
+    return _from_events([response])
+
+
+def miss_reason(message: Json) -> str:
+    """Why the cache missed, in the words of an Anthropic message or an OpenAI response; else empty."""
+    return as_text(
+        dig(message.get("diagnostics"), "cache_miss_reason", "type")
+        or dig(message.get("prompt_cache_diagnostics"), "reason")
+    )
+
+
+def _from_events(events: list[Json]) -> Reply:
+    """A whole reply is a stream of one event. What a stream reported before it failed is kept."""
+    reply = Reply()
+    message: Json = {}
+    usage: Json = {}
+    blocks: list[Any] = []
+    for event in events:
+        holder = _holder(event)
+        reply.id = reply.id or as_text(holder.get("id") or holder.get("responseId"))
+        if error := _error(event, holder):
+            reply.has_failed, reply.error = True, str(error)[:_LONGEST_ERROR]
+        # Later events are cumulative: they overwrite, and a null leaves the earlier figure.
+        message |= present(**holder) | present(stop_details=dig(event, "delta", "stop_details"))
+        usage |= _usage_in(event, holder, usage)
+        blocks += _blocks(event, holder)
+    reply.usage = parse_usage(usage, message | {"content": blocks}) if usage else None
+    reply.call_ids = tuple(dict.fromkeys(filter(None, map(_call_id, blocks))))
+    reply.miss_reason = miss_reason(message)
+    reply.route = as_text(message.get("provider"))
+    reply.engine = _engine(message)
+    if type(prefill_ms := dig(usage, "timings", "prompt_ms")) in (int, float):
+        reply.ttft_ms = float(prefill_ms)
+    _note_server_tools(reply, any(dig(block, "type") in _SERVER_CALLS for block in blocks))
     return reply
+
+
+def _holder(event: Json) -> Json:
+    """The message or response that an event wraps, or else the event itself."""
+    if "usage" in event or "model" in event:
+        return event
+    return as_object(event.get("message") or event.get("response") or event.get("metadata")) or event
+
+
+def _error(event: Json, holder: Json) -> Any:
+    if event.get("type") in ("error", "response.failed") or holder.get("status") == "failed":
+        return holder.get("error") or event
+    # AWS's SDKs give an exception as an event with one key, such as `throttlingException`.
+    is_exception = len(event) == 1 and next(iter(event)).endswith("Exception")
+    return event if is_exception else holder.get("error")
+
+
+def _usage_in(event: Json, holder: Json, so_far: Json) -> Json:
+    if "prompt_eval_count" in event:
+        return event
+    recorded = as_object(holder.get("usage") or holder.get("usageMetadata"))
+    if not any(value for key, value in recorded.items() if "input" in key):
+        # Some gateways close a stream with zeros where they mean null.
+        recorded = {key: value for key, value in recorded.items() if "input" not in key or key not in so_far}
+    return present(**recorded) | present(timings=event.get("timings"))
+
+
+def _first(items: Any) -> Json:
+    return as_object(items[0]) if isinstance(items, list) and items else {}
+
+
+def _blocks(event: Json, holder: Json) -> list[Any]:
+    """The parts of the answer, in any dialect. Tool calls are among them."""
+    choice, output = _first(holder.get("choices")), holder.get("output")
+    places = (
+        [event["content_block"]] if "content_block" in event else holder.get("content"),
+        dig(choice.get("message") or choice.get("delta"), "tool_calls"),
+        dig(output, "message", "content") or output,
+        dig(_first(holder.get("candidates")), "content", "parts"),
+    )
+    return [block for place in places if isinstance(place, list) for block in place]
+
+
+def _call_id(block: Any) -> str:
+    block = as_object(block)
+    if block.get("type") == "tool_use" or "function" in block:
+        return as_text(block.get("id"))
+    return as_text(
+        block.get("call_id") or dig(block, "toolUse", "toolUseId") or dig(block, "functionCall", "id")
+    )
+
+
+def _engine(message: Json) -> str:
+    fingerprint = as_text(message.get("system_fingerprint"))
+    if fingerprint.startswith("vllm"):
+        return "vllm"
+    if fingerprint == "fp_ollama" or "prompt_eval_count" in message or "done_reason" in message:
+        return "ollama"
+    if _LLAMA_CPP_BUILD.fullmatch(fingerprint) or dig(message, "timings", "prompt_n") is not None:
+        return "llama.cpp"
+    return "sglang" if "matched_stop" in _first(message.get("choices")) else ""
 
 
 def _note_server_tools(reply: Reply, were_called: bool) -> None:
@@ -54,56 +147,39 @@ def _note_server_tools(reply: Reply, were_called: bool) -> None:
         reply.usage = structs.replace(reply.usage, has_several_passes=True)
 
 
-def _from_events(events: list[Json]) -> Reply:
-    reply = Reply()
-    usage: Json = {}
-    for event in events:
-        holder = (
-            event
-            if "usage" in event
-            else event.get("message") or event.get("response") or event.get("metadata")
-        )
-        holder = as_object(holder) or event
-        reply.id = reply.id or as_text(holder.get("id"))
-        # Later events are cumulative: they overwrite, and a null leaves the earlier figure.
-        recorded = as_object(holder.get("usage") or event.get("usageMetadata"))
-        if not any(value for key, value in recorded.items() if "input" in key):
-            # Some gateways close a stream with zeros where they mean null.
-            recorded = {
-                key: value for key, value in recorded.items() if "input" not in key or key not in usage
-            }
-        usage |= present(**recorded)
-        usage |= present(timings=event.get("timings"))
-        if "prompt_eval_count" in event:
-            usage |= event
-    reply.usage = parse_usage(usage) if usage else None
-    if type(prefill_ms := dig(usage, "timings", "prompt_ms")) in (int, float):
-        reply.ttft_ms = float(prefill_ms)
-    return reply
-
-
 def _from_stream(text: str) -> Reply:
-    if text.lstrip().startswith(("event: error", 'data: {"error"', 'data: {"type":"error"')):
-        # The stream opened with a 200 and then gave nothing but an error.
-        return read_reply(text, has_failed=True)
-    if ":event-type" in text:
+    # An error event need not hold JSON. AWS names an exception in a binary header, after its type byte.
+    failed_at = max(("\n" + text).find("\nevent: error"), text.find(":exception-type\x07"))
+    error = text[failed_at : failed_at + _LONGEST_ERROR] if failed_at >= 0 else ""
+    if ":event-type\x07" in text or (":event-type" in text and "data:" not in text):
         text = "\n".join(_aws_events(text))
-    reply = _from_events(list(_usage_events(text)))
+    # Without usage, the first event still names the route and the engine.
+    reply = _from_events(list(_telling_events(text)) or [_event_at(text, text.find("{"))[0]])
+    if error:
+        reply.has_failed, reply.error = True, reply.error or error
     if not reply.id and (found := _ID.search(text, 0, 1000)):
         reply.id = found[1]
-    reply.call_ids = (call[1],) if (call := _CALL_ID.search(text)) else ()
+    if not reply.call_ids and (call := _CALL_ID.search(text)):
+        reply.call_ids = (call[1],)
     _note_server_tools(reply, "_tool_use" in text and bool(_SERVER_CALL.search(text)))
     return reply
 
 
-def _usage_events(text: str) -> Iterator[Json]:
-    """Only the few events that carry usage are parsed. One that is cut off is passed over."""
+def _telling_events(text: str) -> Iterator[Json]:
     end = 0
-    while found := _USAGE.search(text, end):
-        start = text.find("{", text.rfind("\n", 0, found.start()) + 1)
-        end = text.find("\n", found.end()) + 1 or len(text)
-        with suppress(orjson.JSONDecodeError):
-            yield as_object(orjson.loads(text[start:end]))
+    while found := _TELLING_EVENT.search(text, end):
+        event, end = _event_at(text, found.start())
+        yield event
+
+
+def _event_at(text: str, position: int) -> tuple[Json, int]:
+    """The event on the line that holds `position`, empty if it is cut off, and where that line ends."""
+    start = text.find("{", text.rfind("\n", 0, position) + 1)
+    end = text.find("\n", position) + 1 or len(text)
+    try:
+        return as_object(orjson.loads(text[start:end])), end
+    except orjson.JSONDecodeError:
+        return {}, end
 
 
 def _aws_events(text: str) -> Iterator[str]:
