@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -14,6 +15,7 @@ from prefix_audit.cli.diff import diff
 from prefix_audit.cli.explain import explain
 from prefix_audit.cli.profile import profile, simulate
 from prefix_audit.cli.stabilize import stabilize
+from prefix_audit.files import delete_drafts
 
 app = typer.Typer(
     name="prefix-audit",
@@ -46,7 +48,26 @@ def _root(
     """
 
 
+def _end(number: int, frame: object) -> None:
+    """Die of the signal, leaving no unfinished file and no worker behind."""
+    from multiprocessing import active_children, parent_process
+
+    signal.signal(number, signal.SIG_DFL)
+    try:
+        # A forked worker inherits this handler, but the files are not its own.
+        if not parent_process():
+            delete_drafts()
+        for worker in active_children():
+            worker.kill()
+    finally:
+        signal.raise_signal(number)
+
+
 def main() -> None:
+    for number in signal.Signals:
+        # Under nohup, SIGHUP is ignored and stays so.
+        if number.name in ("SIGTERM", "SIGHUP", "SIGQUIT") and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _end)
     # Nearly everything lives until exit, so the collector would only walk it again and again.
     gc.disable()
     try:

@@ -45,19 +45,24 @@ def stabilize(
 
     from prefix_audit import stabilizer
     from prefix_audit.captures.exchange import Exchange
-    from prefix_audit.cli.output import warn_of_skipped
+    from prefix_audit.cli.output import Output, audit_beside, warn_of_skipped
     from prefix_audit.cli.session import Session
-    from prefix_audit.files import write_atomically
+    from prefix_audit.cli.signatures import is_kind
+    from prefix_audit.files import is_stream
     from prefix_audit.stabilizer.rewrite import Rewriter
     from prefix_audit.wording import counted
 
     session = Session(AuditOptions(**dataclasses.asdict(shared), provider=to), "requests")
-    inputs, output = session.inputs(captures), session.output.destination
-    is_beside_output = not audit and output and (output.is_file() or not output.exists())
-    audit = output.with_name(f"{output.name}.audit") if output and is_beside_output else audit
-    session.output.refuse_overwriting(audit)
-    if audit and output and audit.resolve() == output.resolve():
-        raise AuditError("--audit and -o name the same file")
+    bodies = session.output = Output(session.options, "requests", audit)
+    file = bodies.destination
+    beside = audit_beside(file) if file and not is_stream(file) else None
+    audit = audit or beside
+    records = Output(dataclasses.replace(session.options, output=audit), "audit")
+    if audit and (audit.resolve() == file.resolve() if file else not records.destination):
+        raise AuditError("the audit records and the requests would go to the same file")
+    inputs = bodies.without_own_file(session.inputs(captures))
+    if audit:
+        records.protect(inputs)
 
     def rewrite(exchange: Exchange) -> stabilizer.Stabilized:
         return stabilizer.stabilize(
@@ -72,15 +77,18 @@ def stabilize(
         )
 
     rewriter = Rewriter(session.setup.read, rewrite, keeps_fields=attribution == "preserve_as_metadata")
-    session.output.write(rewriter.lines(inputs), private=True)
+    bodies.write(rewriter.lines(inputs), private=True)
     warn_of_skipped(rewriter.tally)
     for warning, count in rewriter.warnings.items():
         say("warning", f"{counted(count, 'request')}: {warning}")
-    stripped = [record for record in rewriter.audit_records if record["attribution"]]
-    if audit and (stripped or not is_beside_output):
-        write_atomically(
-            audit, (orjson.dumps(record) + b"\n" for record in rewriter.audit_records), private=True
-        )
+    if left_out := rewriter.left_out():
+        say("left out", left_out)
+    if beside and beside != audit and beside.is_file() and is_kind(beside, "audit"):
+        # It describes the requests that were just replaced.
+        beside.unlink()
+    if audit:
+        records.write((orjson.dumps(record) + b"\n" for record in rewriter.audit_records), private=True)
         say("audit", f"wrote {audit}")
-    for record in () if audit else stripped:
-        say("", orjson.dumps(record).decode())
+    for record in () if audit else rewriter.audit_records:
+        if record["attribution"]:
+            say("", orjson.dumps(record).decode())

@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from operator import itemgetter
 
-import orjson
-
 from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.captures.exchange import Exchange, Skipped
 from prefix_audit.captures.framing import UNUSABLE, reason_for
 from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader
 from prefix_audit.errors import AuditError, BadRecordError
+from prefix_audit.fingerprints.identity import exchange_ids
 from prefix_audit.fingerprints.options import ReadOptions
-from prefix_audit.fingerprints.triage import Triage, exchange_identity
-from prefix_audit.jsonio import Json
+from prefix_audit.fingerprints.triage import Triage
+from prefix_audit.jsonio import Json, exact_json
 from prefix_audit.stabilizer import Stabilized
+from prefix_audit.wording import counted
 
 AUDIT_VERSION = 1
 _PARTIAL = {BlindSpot.SYSTEM_PROMPT, BlindSpot.TRUNCATED_STRINGS, BlindSpot.ATTRIBUTION}
@@ -37,7 +37,7 @@ class Rewriter:
         self._met: set[bytes] = set()
         self.warnings: Counter[str] = Counter()
 
-    def _audit_record(self, exchange: Exchange, result: Stabilized) -> Json:
+    def _audit_record(self, exchange: Exchange, result: Stabilized, line: bytes) -> Json:
         namer = self._options.namer
         blocks = [
             {"hmac": namer.hmac(text.encode())}
@@ -52,6 +52,7 @@ class Rewriter:
             "version": AUDIT_VERSION,
             "key_id": namer.key_id,
             "source": {"file": exchange.source.file, "line": exchange.source.line},
+            "body_bytes": len(line),
             "model": namer.model(result.model),
             "attribution": blocks,
             "moved_lines": result.moved_lines,
@@ -63,17 +64,29 @@ class Rewriter:
         }
 
     def _line(self, exchange: Exchange) -> bytes:
+        ids = exchange_ids(exchange)
+        if not self._met.isdisjoint(ids):
+            self._met.update(ids)
+            self.tally.duplicates += 1
+            return b""
         if exchange.body is None or exchange.blind_spots & _PARTIAL:
             raise BadRecordError("its format does not hold whole requests")
         result = self._stabilize(exchange)
-        line = orjson.dumps(result.body, option=orjson.OPT_APPEND_NEWLINE)
-        if (identity := exchange_identity(exchange, line)) in self._met:
-            self.tally.duplicates += 1
-            return b""
-        self._met.update([identity] if identity else [])
-        self.audit_records.append(self._audit_record(exchange, result))
+        line = exact_json(result.body) + b"\n"
+        self._met.update(ids)
+        self.audit_records.append(self._audit_record(exchange, result, line))
         self.warnings.update(result.warnings)
         return line
+
+    def left_out(self) -> str:
+        """What was read and not written, besides the skipped records, which get warnings of their own."""
+        counts = {
+            "repeated request": self.tally.duplicates,
+            "token-count call": self.tally.token_counts,
+            "other request": self.tally.other_traffic,
+            "unrelated file": self.tally.ignored_files,
+        }
+        return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
 
     def _requests(self, reader: CaptureReader, source: Input) -> Iterator[tuple[float, Exchange]]:
         time = 0.0
