@@ -31,6 +31,8 @@ class Config(Struct, forbid_unknown_fields=True):
     chat_template: str | None = None
     scope: str = ""
     allow_names: list[str] = []
+    # Patterns for further lines of system text that `stabilize` moves.
+    dynamic_lines: list[str] = []
     providers: dict[str, dict[str, Any]] = {}
     prices: dict[str, Rates] = {}
     check: Budgets = msgspec.field(default_factory=Budgets)

@@ -3,15 +3,23 @@
 import base64
 import io
 import json
+import re
 
+import orjson
 import pytest
 from pypdf import PdfWriter
 
 from fixtures.traffic import Conversation, prose
 from fixtures.traffic import tool as make_tool
 from prefix_audit.captures.decode import Decoder
+from prefix_audit.captures.exchange import Exchange, Source
+from prefix_audit.dialects import own_path
 from prefix_audit.errors import AuditError
+from prefix_audit.fingerprints.builder import fingerprint_exchanges
+from prefix_audit.fingerprints.options import ReadOptions
+from prefix_audit.fingerprints.types import Form
 from prefix_audit.jsonio import exact_json
+from prefix_audit.privacy.names import Namer
 from prefix_audit.stabilizer import stabilize
 from prefix_audit.tokens.media import pdf_tokens
 from tests.sdk_shapes import validate
@@ -177,3 +185,75 @@ def test_a_pdf_counts_by_its_pages_even_when_cut_short(capfd):
     whole = file.getvalue()
     assert tokens(whole) == tokens(whole[: whole.rindex(b"\nxref")]) == 7 * tokens(b"no PDF at all")
     assert capfd.readouterr() == ("", "")
+
+
+def pieces(body):
+    options = ReadOptions(Namer(b"key"))
+    shard = fingerprint_exchanges(
+        [Exchange(Source("capture", 1), "test", orjson.loads(json.dumps(body)))], options
+    )
+    [[request]] = shard.requests
+    return request, shard.links
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        chat("{}"),
+        codex("shell"),
+        gemini(1),
+        Conversation().call().body() | {"system": "Be brief."},
+        stabilize(Conversation().call().body(), "bedrock", dialect="converse").body,
+    ],
+)
+def test_every_path_exists_in_its_request(body):
+    request, links = pieces(body)
+    key = own_path("messages", request.dialect)
+    paths = [piece.place for piece in (*request.tools, *request.system)]
+    for path in paths + [f"{key}[{message}]{piece.place}" for _, piece, message in links]:
+        value = body
+        for name, index in re.findall(r"(\w+)|\[(\d+)\]", path):
+            assert isinstance(value, dict if name else list), path
+            value = value[name or int(index)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_alike"),
+    [
+        ("Requests left: 1,204.", "Requests left: 998.", True),
+        ("It is Friday, 30 April 2027, 9:59 AM.", "It is Saturday, 1 May 2027, 1:00 PM.", True),
+        ("As of Mon Jan 4 (2027-01-04T09)", "As of Tue Feb 2 (2027-02-02T10)", True),
+        ("今天是2027年1月4日 星期一", "今天是2027年1月5日 星期二", True),
+        ("Write utf8 with python3.11", "Write utf8 with python3.12", False),
+        ("Sow in March.", "Sow in May.", False),
+        ("Water 3 trays.", "Drain 4 trays.", False),
+    ],
+)
+def test_only_numbers_and_dates_are_overlooked(before, after, is_alike):
+    def digests(words):
+        body = chat() | {"tools": [{"type": "function", "function": {"name": "a", "description": words}}]}
+        body["messages"][0]["content"] = words
+        request, _ = pieces(body)
+        return [piece.any_numbers for piece in (*request.tools, *request.system)]
+
+    assert [one == other for one, other in zip(digests(before), digests(after), strict=True)] == [
+        is_alike
+    ] * 2
+
+
+def test_loose_digests_overlook_line_order_and_no_edit_of_a_schema():
+    def piece(description, most):
+        schema = {"properties": {"trays": {"maximum": most}}}
+        tool = {"name": "count", "description": description, "input_schema": schema}
+        return pieces(Conversation().body() | {"tools": [tool]})[0].tools[0]
+
+    first = piece("basil\nthyme", 5)
+    assert first.any_line_order == piece("thyme\nbasil", 5).any_line_order
+    assert first.any_line_order != piece("thyme\nbasil\nbasil", 5).any_line_order
+    assert first.any_numbers != piece("basil\nthyme", 6).any_numbers
+
+
+@pytest.mark.parametrize("body", [chat("{}", "{}"), Conversation().call().call().body(), gemini(2)])
+def test_a_call_and_its_result_share_an_id(body):
+    ids = [piece.call_id for _, piece, _ in pieces(body)[1] if piece.form in (Form.CALL, Form.RESULT)]
+    assert ids[0] == ids[1] != b"" and ids[2] == ids[3] != b""

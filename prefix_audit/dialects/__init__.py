@@ -13,6 +13,26 @@ DIALECTS: dict[str, Dialect] = {
     module.NAME: module.DIALECT for module in (anthropic, chat, responses, converse, gemini)
 }
 
+# Where the other APIs keep what Anthropic Messages has at these paths.
+_PATHS = {
+    "output_config.effort": {
+        chat.NAME: "reasoning_effort",
+        responses.NAME: "reasoning.effort",
+        converse.NAME: "additionalModelRequestFields.output_config.effort",
+    },
+    "output_config.format": {
+        chat.NAME: "response_format",
+        responses.NAME: "text.format",
+        converse.NAME: "outputConfig.textFormat",
+        gemini.NAME: "generationConfig",
+    },
+    "thinking": {converse.NAME: "additionalModelRequestFields.thinking"},
+    "tool_choice": {converse.NAME: "toolConfig.toolChoice", gemini.NAME: "toolConfig"},
+    "verbosity": {responses.NAME: "text.verbosity"},
+    "model": {converse.NAME: "modelId"},
+    "tools": {converse.NAME: "toolConfig.tools"},
+    "messages": {responses.NAME: "input", gemini.NAME: "contents"},
+}
 _ENDPOINT = re.compile(
     r"(?:(?P<chat>/chat(?:/completions)?)|(?P<responses>/responses)|(?P<converse>/converse(?:-stream)?)"
     r"|(?P<gemini>:(?:streamG|g)enerateContent)|(?P<anthropic>/messages|:(?:streamR|r)awPredict))/?(?:\?|$)"
@@ -37,6 +57,11 @@ def is_request_body(value: Any) -> bool:
         return True
     is_embedding = "encoding_format" in value or "embed" in str(value.get("model"))
     return isinstance(value.get("input"), list | str) and "model" in value and not is_embedding
+
+
+def own_path(path: str, dialect: str) -> str:
+    """A top-level field or setting of Anthropic Messages, as the dialect spells it."""
+    return _PATHS.get(path, {}).get(dialect, path)
 
 
 def url_model(url: str) -> str:

@@ -27,8 +27,6 @@ def parse_block(raw: Json, place: str) -> Block:
 
 def _parse_head(body: Json) -> tuple[Request, int]:
     system = base.parse_content(body.get("system") or None, "system", parse_block)
-    if system and isinstance(body["system"], str):
-        system[0].place = "system"
     extra = without(body, "model", "system", "tools", "tool_choice", "messages", "cache_control")
     settings = base.take_settings(extra, _SETTINGS) | present(
         tool_choice=body.get("tool_choice"),

@@ -56,13 +56,18 @@ def objects(value: Any, what: str) -> list[Json]:
 
 
 def parse_content(content: Any, place: str, parse_block: Callable[[Json, str], Block]) -> list[Block]:
-    items = content if isinstance(content, list) else [] if content is None else [content]
-    if not all(isinstance(item, str | dict) for item in items):
-        raise BadRecordError("content is neither text nor a list of blocks")
-    return [
-        text_block(item, f"{place}[{at}]") if isinstance(item, str) else parse_block(item, f"{place}[{at}]")
-        for at, item in enumerate(items)
-    ]
+    """A lone string or block has no index in its path."""
+    if not isinstance(content, list):
+        return [] if content is None else [_parse_item(content, place, parse_block)]
+    return [_parse_item(item, f"{place}[{at}]", parse_block) for at, item in enumerate(content)]
+
+
+def _parse_item(item: Any, place: str, parse_block: Callable[[Json, str], Block]) -> Block:
+    if isinstance(item, dict):
+        return parse_block(item, place)
+    if isinstance(item, str):
+        return text_block(item, place)
+    raise BadRecordError("content is neither text nor a list of blocks")
 
 
 def is_system_item(item: Any) -> bool:

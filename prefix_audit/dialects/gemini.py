@@ -95,8 +95,9 @@ def _parse_head(body: Json) -> tuple[Request, int]:
     fields = _fields(body)
     config, instruction = _fields(fields.get("generationConfig")), fields.get("systemInstruction")
     key = "systemInstruction" if "systemInstruction" in body else "system_instruction"
-    parts = instruction.get("parts") if isinstance(instruction, dict) else instruction
-    system = base.parse_content(parts, f"{key}.parts", _parse_part)
+    if isinstance(instruction, dict):
+        key, instruction = f"{key}.parts", instruction.get("parts")
+    system = base.parse_content(instruction, key, _parse_part)
     settings = base.take_settings(config, _SETTINGS) | present(
         tool_choice=_parse_choice(_fields(_fields(fields.get("toolConfig")).get("functionCallingConfig"))),
         schema=config.get("responseJsonSchema") or _json_schema(config.get("responseSchema")),

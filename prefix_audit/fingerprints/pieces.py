@@ -11,7 +11,7 @@ from xxhash import xxh32_digest
 from prefix_audit.dialects.openai_parts import parse_tools
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import PROMPT_ROLE, TOOLS_ROLE, Form, Piece
-from prefix_audit.jsonio import Json, as_text, digest, sorted_json, without
+from prefix_audit.jsonio import Json, as_text, dig, digest, sorted_json, without
 from prefix_audit.prefix import dynamic, sections
 from prefix_audit.prefix import segments as kinds
 from prefix_audit.prefix.canonical import canonical_tool
@@ -39,12 +39,6 @@ _SUMMARY_REQUEST = "Your task is to create a detailed summary"
 _SUMMARY = "This session is being continued from a previous conversation"
 _IDENTITY_LINE = re.compile(r"\s*You are (?:Claude Code|a Claude agent),[^\n]*")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]+")
-_JSON_SPACE = re.compile(rb"\\[nt]")
-_NUMBER_OR_DATE_WORD = re.compile(
-    rb"(?=[\dADFJMNOSTW])(?:\d+(?:[.,]\d+)*(?:st|nd|rd|th| ?[AP]M\b)?"
-    rb"|\b(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
-    rb"|Oct(?:ober)?|(?:Nov|Dec)(?:ember)?|(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?)\b)"
-)
 
 Pieces = tuple[Piece, ...]
 
@@ -88,18 +82,25 @@ def _collapsed(text: str) -> bytes:
     return b" ".join(text.encode().split())
 
 
-def _sorted_lines(value: Any) -> Any:
-    if isinstance(value, str):
-        return sorted(filter(None, map(str.strip, value.split("\n"))))
-    if isinstance(value, dict):
-        return {key: _sorted_lines(item) for key, item in value.items()}
-    return [_sorted_lines(item) for item in value] if isinstance(value, list) else value
-
-
 def _loose_digests(value: Json | str) -> tuple[bytes, bytes]:
     """Digests of a canonical tool or of system text that ignore the order of lines, and numbers and dates."""
-    text = _collapsed(value) if isinstance(value, str) else _JSON_SPACE.sub(b" ", orjson.dumps(value))
-    return digest(orjson.dumps(_sorted_lines(value))), digest(_NUMBER_OR_DATE_WORD.sub(b"0", text))
+    return (
+        digest(orjson.dumps(_with_prose(value, _sorted_lines))),
+        digest(orjson.dumps(_with_prose(value, dynamic.mask_numbers))),
+    )
+
+
+def _sorted_lines(text: str) -> list[str]:
+    return sorted(filter(None, map(str.strip, text.split("\n"))))
+
+
+def _with_prose(value: Any, change: Callable[[str], object], key: str = "description") -> Any:
+    """Only descriptions are prose. A new limit, default or name in a schema is a real edit."""
+    if isinstance(value, dict):
+        return {name: _with_prose(item, change, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_prose(item, change, "") for item in value]
+    return change(value) if key == "description" and isinstance(value, str) else value
 
 
 def _loaded_tools(block: Block, deferred: Mapping[str, Piece]) -> list[Piece]:
@@ -255,6 +256,8 @@ class PieceMaker:
         digests = (_result_digests if is_result else _json_digests)(shown, wire_json)
         parts = shown["content"] if is_result else [block.data]
         call_id = as_text(block.data.get("id" if is_call else "tool_use_id")).encode()
+        # Gemini pairs a result with its call by the tool's name.
+        name = block.name if is_call else as_text(dig(block.native, "functionResponse", "name"))
         return [
             Piece(
                 kind=kinds.REMINDERS if role in SYSTEM_ROLES else kinds.HISTORY,
@@ -266,7 +269,7 @@ class PieceMaker:
                 canonical=digests["any_spacing"],
                 tool=self._namer.tool(block.name) if is_call else "",
                 identity=digest(call_id) if is_call and call_id else b"",
-                call_id=digest(call_id) if call_id else b"",
+                call_id=digest(call_id or name.encode()) if call_id or name else b"",
                 stretches=_stretches(wire_json, role),
                 has_image=any(part.get("type") == "image" for part in parts),
             )

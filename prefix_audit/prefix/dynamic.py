@@ -32,6 +32,19 @@ _RANDOM_ID = re.compile(
     r"(?<![\w-])(?:(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,64}"
     r"|(?=\w*\d\w*\d)(?=\w*[a-z])(?=\w*[A-Z])[A-Za-z0-9]{20,64})(?![\w-])"
 )
+_MONTH = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?"
+    r"|Oct(?:ober)?|(?:Nov|Dec)(?:ember)?)\b"
+)
+# Digits in a word, as in utf8 or v2.1, name a thing. "May" and "Sun" are dates only beside a number.
+_NUMBER_OR_DATE = re.compile(
+    r"(?=[0-9ADFJMNOSTW\u5468\u661f])(?:"
+    r"(?<![A-Za-z0-9_])(?<![0-9][.,])[0-9]+(?:[.,T][0-9]+)*(?:st|nd|rd|th| ?[AP]M\b)?"
+    rf"|(?<=[0-9][ -]){_MONTH}|\b{_MONTH}(?=\.?,? [0-9])"
+    r"|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b"
+    rf"|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?=,? (?:[0-9]|{_MONTH}))"
+    r"|(?:\u661f\u671f|\u5468)[\u4e00\u4e8c\u4e09\u56db\u4e94\u516d\u65e5\u5929])"
+)
 _CODE = re.compile(r"^[ \t]*```.*?^[ \t]*```|<example>.*?</example>", re.DOTALL | re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!?;] +|[\u3002\uff1b]")
 _LONGEST_LINE = 300
@@ -52,6 +65,11 @@ def mask_values(text: str) -> str:
         kept += [text[start : match.start()], f"<{match.lastgroup}>"]
         start = match.end()
     return "".join(kept) + text[start:]
+
+
+def mask_numbers(text: str) -> str:
+    """Equal for texts that differ only in numbers, dates and spacing."""
+    return _NUMBER_OR_DATE.sub("0", " ".join(text.split()))
 
 
 def mask_cch(attribution: str) -> str:
