@@ -8,6 +8,7 @@ from msgspec import Struct
 Version = tuple[int, int]
 
 # (family, version): cache minimum, tool preamble for tool_choice auto and for a forced tool.
+# The 5.6 models' figures are unpublished. They take the lowest minimum, which predicts no miss of its own.
 _DOCUMENTED: dict[tuple[str, Version], tuple[int, int, int]] = {
     ("fable", (5, 0)): (512, 286, 406),
     ("fable", (5, 1)): (512, 286, 406),
@@ -21,6 +22,7 @@ _DOCUMENTED: dict[tuple[str, Version], tuple[int, int, int]] = {
     ("opus", (4, 8)): (1024, 290, 410),
     ("opus", (5, 0)): (512, 286, 406),
     ("opus", (5, 5)): (512, 286, 406),
+    ("opus", (5, 6)): (512, 286, 406),
     ("sonnet", (3, 5)): (1024, 309, 309),
     ("sonnet", (3, 7)): (1024, 309, 309),
     ("sonnet", (4, 0)): (1024, 309, 309),
@@ -28,14 +30,18 @@ _DOCUMENTED: dict[tuple[str, Version], tuple[int, int, int]] = {
     ("sonnet", (4, 6)): (1024, 497, 589),
     ("sonnet", (5, 0)): (1024, 354, 474),
     ("sonnet", (5, 5)): (512, 286, 406),
+    ("sonnet", (5, 6)): (512, 286, 406),
     ("haiku", (3, 0)): (2048, 309, 309),
     ("haiku", (3, 5)): (2048, 309, 309),
     ("haiku", (4, 5)): (4096, 496, 588),
     ("haiku", (5, 5)): (512, 286, 406),
 }
-_ACCEPTS_SYSTEM_ROLE_FROM = {"fable": (5, 0), "opus": (4, 8), "sonnet": (5, 5), "haiku": (5, 5)}
+# Sonnet 5 was recorded serving system messages, though its documentation leaves it out.
+_ACCEPTS_SYSTEM_ROLE_FROM = {"fable": (5, 0), "opus": (4, 8), "sonnet": (5, 0), "haiku": (5, 5)}
 _KEEPS_THINKING_FROM = {"fable": (5, 0), "opus": (4, 5), "sonnet": (4, 6), "haiku": (5, 5)}
 _BINDS_THINKING_FROM = {"fable": (5, 1), "opus": (5, 5), "sonnet": (5, 5), "haiku": (5, 5)}
+_TAKES_EFFORT_MESSAGES_FROM = {"fable": (5, 1), "opus": (5, 0), "sonnet": (5, 5), "haiku": (5, 5)}
+_MEDIUM_EFFORT_FROM = {"opus": (5, 5), "sonnet": (5, 6)}
 
 _FAMILY = re.compile(r"opus|sonnet|haiku|fable|mythos")
 _VERSION = re.compile(r"(?:claude|opus|sonnet|haiku|fable|mythos)[-_](\d)(?:[-._](\d))?(?!\d)")
@@ -49,7 +55,9 @@ class ClaudeModel(Struct, frozen=True):
     accepts_system_role: bool
     keeps_thinking: bool
     binds_thinking: bool
-    effort_change_is_safe: bool
+    # Whether a system message can change the effort, which keeps the cache.
+    takes_effort_messages: bool
+    default_effort: str
     # The documented model whose rules stand in for this one's.
     borrowed_from: str | None
 
@@ -73,6 +81,7 @@ def claude_model(name: str) -> ClaudeModel | None:
         accepts_system_role=version >= _ACCEPTS_SYSTEM_ROLE_FROM[family],
         keeps_thinking=version >= _KEEPS_THINKING_FROM[family],
         binds_thinking=version >= _BINDS_THINKING_FROM[family],
-        effort_change_is_safe=version >= (5, 1) if family == "fable" else version == (5, 5),
+        takes_effort_messages=version >= _TAKES_EFFORT_MESSAGES_FROM[family],
+        default_effort="medium" if version >= _MEDIUM_EFFORT_FROM.get(family, (99, 0)) else "high",
         borrowed_from=None if is_documented else f"{family.title()} {nearest[0]}.{nearest[1]}",
     )

@@ -54,7 +54,13 @@ def test_each_change_is_named_and_avoidable(tool, code):
         ),
         lambda talk: talk.tools.insert(2, make_tool("mcp__x__y") | {"defer_loading": True}),
         lambda talk: talk.settings.update(max_tokens=5, temperature=1, tool_choice={"type": "auto"}),
-        lambda talk: talk.settings.update(output_config={"effort": "low"}),
+        lambda talk: talk.settings.update(output_config={"effort": "medium"}),
+        lambda talk: (
+            talk.settings.update(output_config={"effort": "low"})
+            or talk.messages.append(
+                {"role": "system", "content": [text("Go.")], "output_config": {"effort": "low"}}
+            )
+        ),
         lambda talk: talk.headers.update({"anthropic-beta": "something-new"}),
         lambda talk: talk.system.__setitem__(0, attribution("fff")),
     ],
@@ -63,7 +69,8 @@ def test_each_change_is_named_and_avoidable(tool, code):
         "block key order",
         "deferred tool",
         "sampling",
-        "safe effort",
+        "default effort",
+        "effort by message",
         "beta",
         "attribution",
     ],
@@ -119,9 +126,48 @@ def test_a_change_after_expiry_is_not_avoidable(tool):
     )
 
 
-def test_an_hour_marker_discards_a_five_minute_hit(tool):
-    cache = tool.last(staged(Conversation(), hourly))
-    assert (cache["miss_reason"], cache["expected_read_tokens"]) == ("parameter_changed", 0)
+def test_an_hour_marker_after_a_five_minute_entry_predicts_no_miss(tool):
+    assert tool.reasons(staged(Conversation(), hourly))[-1] is None
+
+
+def test_an_hour_entry_does_not_keep_the_five_minute_one_beneath_it_alive(tool):
+    talk = Conversation()
+    capture = [talk.request()]
+    talk.call().marker = HOUR
+    capture += [talk.request(), talk.request(after=1000)]
+    del talk.messages[2:]
+    talk.marker = {"type": "ephemeral"}
+    opening = tool.records([*capture, talk.request()])[-1]
+    assert (
+        opening["cache"]["expected_read_tokens"] < tool.records(capture)[1]["cache"]["expected_read_tokens"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "reason"),
+    [
+        ("claude-opus-5-5", "high", "parameter_changed"),
+        ("claude-sonnet-5-5", "high", None),
+        ("claude-sonnet-5-5", "medium", "parameter_changed"),
+        ("claude-sonnet-5-6", "medium", None),
+    ],
+)
+def test_only_a_models_default_effort_equals_none(tool, model, effort, reason):
+    capture = staged(
+        Conversation(model=model), lambda talk: talk.settings.update(output_config={"effort": effort})
+    )
+    assert tool.reasons(capture)[-1] == reason
+
+
+def test_entering_fast_mode_keeps_the_tools_and_leaving_it_predicts_no_miss(tool):
+    talk = Conversation()
+    talk.tools[-1]["cache_control"] = {"type": "ephemeral"}
+    capture = staged(talk, lambda talk: talk.settings.update(speed="fast"))
+    del talk.call().settings["speed"]
+    *_, entering, leaving = tool.records([*capture, talk.request()])
+    assert entering["cache"]["first_change"]["path"] == "speed"
+    assert 0 < entering["cache"]["expected_read_tokens"] < entering["tokens"]["total_input"] * 0.8
+    assert leaving["cache"]["miss_reason"] is None
 
 
 @pytest.mark.parametrize(("blocks", "reason"), [(19, None), (20, "lookback_exceeded")])
@@ -280,6 +326,7 @@ def test_deepseek_serves_a_common_prefix_only_once_two_requests_showed_it(tool):
     capture = [Conversation(prompt, prompt, "deepseek-chat") for prompt in "BCD"]
     for talk in capture:
         del talk.system[0]
+        talk.session = capture[0].session
     reads = [
         each["cache"]["expected_read_tokens"]
         for each in tool.records([talk.request() for talk in capture], "--provider", "deepseek")
@@ -299,7 +346,7 @@ def test_a_hoisting_template_breaks_on_each_system_message(tool):
 
 def test_an_unknown_model_borrows_its_familys_rules(tool):
     notes = tool.summary([Conversation(model="claude-opus-7-1").request()])["notes"]
-    assert notes == ["claude-opus-7-1 has no documented cache rules; those of Opus 5.5 are used."]
+    assert notes == ["claude-opus-7-1 has no documented cache rules; those of Opus 5.6 are used."]
 
 
 def test_a_chat_template_predicts_token_for_token(tool, letter_tokenizer):

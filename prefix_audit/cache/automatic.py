@@ -4,7 +4,7 @@ Prompts are kept sorted, so the best match for a new one is a neighbour.
 """
 
 from bisect import bisect_left
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
 from msgspec import Struct
@@ -43,6 +43,8 @@ class PrefixCache:
         self._profile = profile
         self._sorted: defaultdict[object, list[_Stored]] = defaultdict(list)
         self._by_age: OrderedDict[_Stored, None] = OrderedDict()
+        # One queue for each lifetime, so that each is in the order of expiry.
+        self._expiring: defaultdict[int, deque[_Stored]] = defaultdict(deque)
         self._tokens = 0
 
     def entry_state(
@@ -71,8 +73,10 @@ class PrefixCache:
 
     def use(self, prompt: Comparable, now: float, readable_at: float, recorded_read: int | None) -> Lookup:
         profile = self._profile
-        while self._by_age and (oldest := next(iter(self._by_age))).expires_at < now:
-            self._release(oldest, oldest.kept)
+        for queue in self._expiring.values():
+            while queue and queue[0].expires_at < now:
+                if (expired := queue.popleft()) in self._by_age:
+                    self._release(expired, expired.kept)
         shelf, index = self._place(prompt)
         start = max(index - 1, 0)
         matches = self._shared(prompt, shelf[start : index + 1])
@@ -92,6 +96,8 @@ class PrefixCache:
                 best.units |= {shared}
         shelf.insert(index, stored)
         self._by_age[stored] = None
+        if ttl:
+            self._expiring[ttl].append(stored)
         self._tokens += max(0, prompt.total - shared)
         for _, neighbour in matches:
             if prompt.compare(neighbour.prompt)[0] == neighbour.prompt.total:

@@ -10,6 +10,7 @@ from prefix_audit.cache.prompt import Prompt
 from prefix_audit.cache.tree import ROOT, Node
 from prefix_audit.fingerprints.types import Form
 from prefix_audit.prefix.ir import ONE_HOUR
+from prefix_audit.tolerances import SAME_ENTRY
 
 
 class _Entry(Struct, eq=False):
@@ -17,10 +18,16 @@ class _Entry(Struct, eq=False):
     ttl_seconds: int
     used_at: float
     readable_at: float
-    # Entries written on top of this one. Using one renews this one too, which is checked on demand.
+    # Whether fast mode can read it.
+    is_fast: bool = False
+    # Entries of the same lifetime written on top of it. Their use renews it, which is checked on demand.
     extensions: list["_Entry"] = []
+    # The nearest entry beneath it with another lifetime.
+    other: "_Entry | None" = None
 
     def is_alive(self, now: float) -> bool:
+        if now - self.used_at <= self.ttl_seconds:
+            return True
         unchecked, visited = [self], []
         while unchecked:
             entry = unchecked.pop()
@@ -30,9 +37,19 @@ class _Entry(Struct, eq=False):
             visited.append(entry)
             unchecked += entry.extensions
         for entry in visited:
-            if entry.ttl_seconds <= self.ttl_seconds:
-                entry.extensions = []
+            entry.extensions = []
         return False
+
+    def renew(self, now: float) -> None:
+        self.used_at = now
+        if self.other and self.other.is_alive(now):
+            self.other.used_at = now
+
+    def stack_on(self, below: "_Entry", now: float) -> None:
+        is_alike = below.ttl_seconds == self.ttl_seconds
+        same, self.other = (below, below.other) if is_alike else (below.other, below)
+        if same and same.ttl_seconds == self.ttl_seconds and same.is_alive(now):
+            same.extensions.append(self)
 
 
 class BreakpointCache:
@@ -56,7 +73,7 @@ class BreakpointCache:
         return "short_lived" if is_outlived else "alive", entry.tokens
 
     def _is_outlived(self, entry: _Entry, prompt: Prompt, position: int) -> bool:
-        """A 5-minute hit is discarded when a 1-hour marker after it has to be written."""
+        """A 1-hour write may discard a 5-minute hit before it. No source says so, so it predicts no miss."""
         return (
             entry.ttl_seconds < ONE_HOUR
             and self._profile.follows_claude_rules
@@ -78,16 +95,17 @@ class BreakpointCache:
         for marked, _ in reversed(prompt.breakpoints):
             for node in self._window(prompt, marked):
                 entry = self._entries.get(prompt.key(node))
-                if entry and entry.readable_at <= now and entry.is_alive(now):
-                    position = prompt.position(node)
-                    if not self._is_outlived(entry, prompt, position):
-                        return entry, position
+                if not entry or entry.readable_at > now or not entry.is_alive(now):
+                    continue
+                # Entering fast mode keeps only the tools. The sources differ on leaving it.
+                if entry.is_fast or not prompt.is_fast or node.piece.form == Form.TOOL:
+                    return entry, prompt.position(node)
         return None, 0
 
     def use(self, prompt: Prompt, now: float, readable_at: float, recorded_read: int | None) -> Lookup:
         hit, hit_position = self._find(prompt, now)
         read = stored = stored_1h = hit.tokens if hit else 0
-        below = hit
+        below, is_fast = hit, prompt.is_fast or bool(hit and hit.is_fast)
         for node, ttl in prompt.breakpoints:
             size, key = prompt.stored_size(node), prompt.key(node)
             is_last = node is prompt.breakpoints[-1].node
@@ -98,19 +116,23 @@ class BreakpointCache:
             if prompt.position(node) > hit_position:
                 # A write that is still on its way does not hide one that has landed.
                 ready = min(readable_at, entry.readable_at) if entry and entry.is_alive(now) else readable_at
-                entry = self._entries[key] = _Entry(max(size, stored), ttl, now, ready)
+                entry = self._entries[key] = _Entry(max(size, stored), ttl, now, ready, is_fast)
                 stored, stored_1h = entry.tokens, entry.tokens if ttl == ONE_HOUR else stored_1h
                 if below:
-                    below.extensions.append(entry)
+                    entry.stack_on(below, now)
                 below = entry
             elif not entry:
-                entry = self._entries[key] = _Entry(min(size, read), ttl, now, now)
+                entry = self._entries[key] = _Entry(min(size, read), ttl, now, now, is_fast)
             entry.used_at = now
             if is_exact:
                 entry.tokens = size
-            elif recorded_read and not is_last and abs(recorded_read - entry.tokens) <= 0.03 * recorded_read:
+            elif (
+                recorded_read
+                and not is_last
+                and abs(recorded_read - entry.tokens) <= SAME_ENTRY.of(recorded_read)
+            ):
                 entry.tokens = recorded_read if entry is hit or recorded_read != read else entry.tokens
         if hit:
-            hit.used_at = now
+            hit.renew(now)
         is_whole = bool(hit) and hit_position == prompt.position(prompt.breakpoints[-1].node)
         return Lookup(read, stored - read, stored_1h - read, is_whole)

@@ -17,7 +17,9 @@ from prefix_audit.tokens.architecture import Architecture
 SystemMode = Literal["top_level_system", "messages_system", "instructions", "developer_message"]
 DialectName = Literal["anthropic", "chat", "responses", "converse"]
 Positive = Annotated[int, Meta(gt=0)]
-Learnable = Literal["tools_first", "block_tokens", "attribution", "ttl_seconds", "cache"]
+Learnable = Literal[
+    "tools_first", "block_tokens", "attribution", "ttl_seconds", "cache", "routes_share_cache"
+]
 # Pairs of a profile's field and its value.
 Learned = tuple[tuple[str, object], ...]
 
@@ -30,7 +32,6 @@ _CACHE_RULES = (
     "marked_ttl_seconds",
     "lookback",
     "marks_last_message",
-    "merges_tool_runs",
     "stores_whole_units",
     "tools_first",
     "defers_tools",
@@ -78,6 +79,8 @@ class Profile(Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields
     settings_invalidate: bool = False
     uses_cache_key: bool = False
     uses_user_id: bool = False
+    # Whether a request can read what another deployment, account, upstream or host stored.
+    routes_share_cache: bool = True
 
     cache: Literal["breakpoints", "prefix", "slots"] = "prefix"
     minimum_tokens: int = 0

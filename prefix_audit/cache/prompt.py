@@ -65,6 +65,9 @@ class Prompt(Struct, eq=False):
     breakpoints: tuple[Breakpoint, ...]
     ttl_seconds: int | None
     scale: Scale = Scale()
+    # The partition less the speed, which a cache with markers treats by a rule of its own.
+    namespace: bytes = b""
+    is_fast: bool = False
 
     @property
     def end(self) -> Node:
@@ -92,8 +95,8 @@ class Prompt(Struct, eq=False):
 
     def key(self, node: Node) -> object:
         if node.message == HEAD:
-            return self.partition, node.digest
-        return self.partition, self.head.node.digest, self.message_keys, node.digest
+            return self.namespace, node.digest
+        return self.namespace, self.head.node.digest, self.message_keys, node.digest
 
     def back_from(self, node: Node) -> Iterator[Node]:
         while node is not ROOT:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from prefix_audit.cache.profiles import Profile
-from prefix_audit.cache.prompt import Breakpoint, Head, Prompt
+from prefix_audit.cache.prompt import Breakpoint, Head, Keys, Prompt
 from prefix_audit.cache.tree import ROOT, Fold, Node, Tree
 from prefix_audit.fingerprints.types import Fingerprint, Form, Marker, Piece
 from prefix_audit.jsonio import digest
@@ -50,7 +50,8 @@ class View:
         self._model = digest(model.encode())
         claude = claude_model(model) if profile.follows_claude_rules else None
         self._keeps_thinking = not claude or claude.keeps_thinking
-        self._is_effort_safe = bool(claude and claude.effort_change_is_safe)
+        self._efforts: dict[Node, bytes] = {}
+        self._partitions: dict[object, tuple[bytes, Keys, bytes]] = {}
         self._heads: dict[object, Head] = {}
         self._rewired: dict[tuple[Piece, bytes], Piece] = {}
         self._whole = Fold(_Viewed(), self._step)
@@ -67,26 +68,53 @@ class View:
             return states[node].unthinking if is_bare else states[node].node
 
         head = self._head(request, final.hoisted)
-        partition_keys = (
-            ("model", self._model),
-            ("speed", b"fast" if settings.is_fast else b""),
-            ("prompt_cache_key", settings.cache_key if profile.uses_cache_key else b""),
-            ("cache_salt", settings.cache_salt),
-        )
-        partition = digest((request.scope or "").encode(), *(value for _, value in partition_keys))
-        message_keys = (
-            settings.message_keys if profile.follows_claude_rules or profile.settings_invalidate else ()
-        )
-        if message_keys and not self._is_effort_safe:
-            message_keys += (("output_config.effort", settings.effort),)
+        partition, partition_keys, namespace = self._partition(request)
+        message_keys: Keys = ()
+        if profile.follows_claude_rules or profile.settings_invalidate:
+            message_keys = (*settings.message_keys, (settings.effort_path, self._effort(request, history)))
         ttl = profile.ttl_seconds and (settings.retention_seconds or profile.ttl_seconds)
+        if request.head_markers or history.marked or settings.request_marker_ttl:
+            ttl = profile.marked_ttl_seconds or ttl
         prompt = Prompt(partition, partition_keys, head, message_keys, viewed(history.tail), (), ttl)
+        prompt.namespace, prompt.is_fast = namespace, settings.is_fast
         if profile.cache == "breakpoints":
             marked = [Breakpoint(viewed(node), marker.ttl_seconds) for node, marker in history.marked]
             # A marker on a message that the backend left out falls on what precedes it.
             marked = [Breakpoint(head.node, each[1]) if each.node is ROOT else each for each in marked]
             prompt.breakpoints = self._breakpoints(request, prompt, [*head.breakpoints, *marked], final)
         return prompt
+
+    def _partition(self, request: Fingerprint) -> tuple[bytes, Keys, bytes]:
+        profile, settings = self._profile, request.settings
+        if known := self._partitions.get((settings, request.scope)):
+            return known
+        keys = (
+            ("model", self._model),
+            ("prompt_cache_key", settings.cache_key if profile.uses_cache_key else b""),
+            ("cache_salt", settings.cache_salt),
+            (settings.user_id_path, settings.user_id if profile.uses_user_id else b""),
+            # Ollama loads the model again for another length.
+            ("options.num_ctx", b"%d" % settings.context_tokens),
+        )
+        namespace = digest((request.scope or "").encode(), *(digest(value) for _, value in keys))
+        speed = b"fast" if settings.is_fast else b""
+        known = self._partitions[settings, request.scope] = (
+            namespace + speed,
+            (*keys, ("speed", speed)),
+            namespace,
+        )
+        return known
+
+    def _effort(self, request: Fingerprint, history: History) -> bytes:
+        """The effort that the messages were cached under. One that a message sets leaves it as it was."""
+        settings = request.settings
+        if not (settings.effort or self._efforts):
+            return b""
+        opening = history.tail.ancestor(1)
+        if settings.has_effort_message:
+            return self._efforts.get(opening, b"")
+        self._efforts[opening] = settings.effort
+        return settings.effort
 
     def _breakpoints(
         self, request: Fingerprint, prompt: Prompt, marked: list[Breakpoint], final: _Viewed

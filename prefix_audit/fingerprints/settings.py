@@ -1,10 +1,13 @@
 """Fingerprint the parameters that bear on caching."""
 
+from itertools import repeat
+from operator import contains
 from typing import Any
 
 import orjson
 from msgspec import Struct
 
+from prefix_audit.dialects import own_path
 from prefix_audit.jsonio import Json, as_object, as_text, dig, digest, sorted_json, without
 from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import Request, marker_ttl
@@ -21,6 +24,13 @@ class Settings(Struct, frozen=True):
     message_keys: tuple[tuple[str, bytes], ...] = ()
     unverified_keys: tuple[tuple[str, bytes], ...] = ()
     effort: bytes = b""
+    effort_path: str = "output_config.effort"
+    # A message sets the effort, which outranks the request's own.
+    has_effort_message: bool = False
+    user_id: bytes = b""
+    user_id_path: str = "metadata.user_id"
+    # The context length that an Ollama request asks for.
+    context_tokens: int = 0
     cache_key: bytes = b""
     cache_salt: bytes = b""
     is_fast: bool = False
@@ -52,14 +62,32 @@ class SettingsReader:
         self._known: dict[object, Settings] = {}
 
     def of(self, request: Request, body: Json, headers: Json, counter: Counter) -> Settings:
-        parameters = without(request.extra, *_PER_REQUEST_FIELDS), request.settings, request.marker
-        key = request.model, tuple(body), digest(orjson.dumps((parameters, headers.get("anthropic-beta"))))
+        parameters = [without(request.extra, *_PER_REQUEST_FIELDS), request.settings, request.marker]
+        parameters += (headers.get("anthropic-beta"), dig(request.extra, "metadata", "user_id"))
+        has_effort_message = _has_effort_message(request, body)
+        key = (
+            request.model,
+            request.dialect,
+            tuple(body),
+            digest(orjson.dumps(parameters)),
+            has_effort_message,
+        )
         if key not in self._known:
-            self._known[key] = _fingerprint(request, body, headers, counter)
+            self._known[key] = _fingerprint(request, body, headers, counter, has_effort_message)
         return self._known[key]
 
 
-def _fingerprint(request: Request, body: Json, headers: Json, counter: Counter) -> Settings:
+def _has_effort_message(request: Request, body: Json) -> bool:
+    claude = claude_model(request.model)
+    if not (claude and claude.takes_effort_messages and request.dialect == "anthropic"):
+        return False
+    return any(map(contains, body["messages"], repeat("output_config")))
+
+
+def _fingerprint(
+    request: Request, body: Json, headers: Json, counter: Counter, has_effort_message: bool
+) -> Settings:
+    claude = claude_model(request.model)
     settings, extra = request.settings, request.extra
     # `display` only shapes the response.
     thinking = without(as_object(settings.get("thinking")), "display", "block_binding")
@@ -70,18 +98,25 @@ def _fingerprint(request: Request, body: Json, headers: Json, counter: Counter) 
     ]
     retention = dig(extra, "prompt_cache_options", "ttl") or extra.get("prompt_cache_retention")
     fields = [field for field in body if field in ("messages", "system", "tools")]
+    message_keys = {
+        "thinking": _key(thinking, {"type": "disabled"}),
+        "tool_choice": _key(settings.get("tool_choice"), {"type": "auto"}),
+        "output_config.format": _key(settings.get("schema")),
+        "verbosity": _key(settings.get("verbosity"), "medium"),
+    }
+    context_tokens = dig(extra, "options", "num_ctx")
     return Settings(
-        message_keys=(
-            ("thinking", _key(thinking, {"type": "disabled"})),
-            ("tool_choice", _key(settings.get("tool_choice"), {"type": "auto"})),
-            ("output_config.format", _key(settings.get("schema"))),
-            ("verbosity", _key(settings.get("verbosity"), "medium")),
-        ),
+        message_keys=tuple((own_path(path, request.dialect), value) for path, value in message_keys.items()),
         unverified_keys=(
             ("anthropic-beta", _key(_betas(request, headers))),
             ("context_management", _key(edits)),
         ),
-        effort=_key(settings.get("effort"), "high" if claude_model(request.model) else "medium"),
+        effort=_key(settings.get("effort"), claude.default_effort if claude else "medium"),
+        effort_path=own_path("output_config.effort", request.dialect),
+        has_effort_message=has_effort_message,
+        user_id=_key(extra.get("user_id") or dig(extra, "metadata", "user_id")),
+        user_id_path="metadata.user_id" if request.dialect == "anthropic" else "user_id",
+        context_tokens=context_tokens if isinstance(context_tokens, int) and context_tokens > 0 else 0,
         cache_key=_key(extra.get("prompt_cache_key")),
         cache_salt=_key(extra.get("cache_salt")),
         is_fast=extra.get("speed") == "fast",
@@ -93,5 +128,5 @@ def _fingerprint(request: Request, body: Json, headers: Json, counter: Counter) 
         retention_seconds=_RETENTION_SECONDS.get(as_text(retention), 0),
         has_messages_first=len(fields) > 1 and fields[-1] != "messages",
         frame_tokens=counter.request_frame(settings),
-        preamble_tokens=tool_preamble(claude_model(request.model), settings),
+        preamble_tokens=tool_preamble(claude, settings),
     )

@@ -22,8 +22,6 @@ EXPECTED = {
     "compact": {11: "compaction"},
     "date_new_session": {2: "environment_changed"},
     "date_new_session_v2.0.30": {5: "environment_changed"},
-    # Opus 5.6 is not among the models documented to keep their cache through a change of effort.
-    "effort_change": {2: "parameter_changed"},
     "error_400_signature": {4: "thinking_dropped"},
     "gateway_hint_headers": {7: "compaction"},
     "git_status_new_session": {2: "environment_changed"},
@@ -41,8 +39,6 @@ EXPECTED = {
     "resume_v2.1.63": dict.fromkeys((4, 7), "injected_context_changed"),
     "skill_added_new_session": {2: "injected_context_changed"},
     "thinking_change": dict.fromkeys((2, 4), "parameter_changed"),
-    # A 5-minute hit is discarded when a later 1-hour marker misses.
-    "ttl_switch": {2: "parameter_changed"},
     "two_sessions_same_prompt": {2: None},
     "version_upgrade": {3: "tool_changed"},
 }
