@@ -11,9 +11,13 @@ from prefix_audit.captures.times import parse_time as parse_time
 from prefix_audit.errors import AuditError
 from prefix_audit.jsonio import Json
 
-# Begins an owner's `key` when it is the credential or its hash. Such a key is only ever shown as an HMAC.
+# Begins a `route` or an owner's `key` that is a credential's hash. It is only ever shown as an HMAC.
 CREDENTIAL = "credential:"
 _STATUS = re.compile(r"\s*(?:HTTP\S* )?([1-5]\d\d)\b", re.ASCII)
+# A HAR gives 0 for a request that was aborted; Helicone gives negative numbers.
+_FAILURE = re.compile(r"^(?:0|-\d+)$|error|fail|exception|time[d_ -]*out|abort|reject|denied", re.IGNORECASE)
+_SESSION = re.compile(r'"session_id": ?"([^"]+)"|_session_([\w-]+)$')
+_LARGEST_AMOUNT = 1e10
 
 
 class Source(Struct, frozen=True):
@@ -88,6 +92,27 @@ def parse_status(value: Any) -> int | None:
     """From 400, "400.0", "400 Bad Request" or a whole status line."""
     found = _STATUS.match(str(value)) if isinstance(value, int | float | str) else None
     return int(found[1]) if found else None
+
+
+def is_failure(status: Any) -> bool:
+    """From a status code, or a word such as FAILED."""
+    code = parse_status(status)
+    return code >= 300 if code else bool(_FAILURE.search(str(status)))
+
+
+def parse_amount(value: Any) -> float | None:
+    """A count, price or duration, from a number or its text."""
+    try:
+        amount = float(value) if type(value) in (int, float, str) else -1
+    except (ValueError, OverflowError):
+        return None
+    return amount if 0 <= amount < _LARGEST_AMOUNT else None
+
+
+def session_in(user_id: str) -> str:
+    """Claude Code writes its session into the request's user id."""
+    found = _SESSION.search(user_id)
+    return found[found.lastindex or 0] if found else ""
 
 
 def parse_headers(value: Any) -> Json:

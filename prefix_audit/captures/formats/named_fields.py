@@ -1,0 +1,60 @@
+"""Apply --usage-field and --time-field, and refuse a file in which one of them finds nothing."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from prefix_audit.captures.exchange import Exchange, Skipped, field_at
+from prefix_audit.captures.formats.base import Context, Format, Found, Reader
+from prefix_audit.captures.reply import Reply
+from prefix_audit.dialects.usage import Usage, parse_usage
+from prefix_audit.errors import AuditError
+from prefix_audit.jsonio import Json, as_object
+
+Read = Callable[[Json, Context], Found | None]
+
+
+def named_usage(record: Json, context: Context, reply: Reply) -> Usage | None:
+    if not context.fields.usage:
+        return None
+    return parse_usage(as_object(context.decoder.embedded(field_at(record, context.fields.usage))))
+
+
+class _CheckedReader(Reader):
+    def __init__(self, read: Read) -> None:
+        self._read, self._file = read, ""
+        self._has_found: dict[str, bool] = {}
+
+    def feed(self, record: Json, context: Context) -> Found | None:
+        found = self._read(record, context)
+        return (
+            self._watch(found, context) if found and (context.fields.usage or context.fields.time) else found
+        )
+
+    def _watch(self, found: Found, context: Context) -> Iterator[Exchange | Skipped]:
+        self._file = context.source.file
+        for item in found:
+            is_request = isinstance(item, Exchange) and (item.body is not None or item.is_usage_only)
+            if is_request and isinstance(item, Exchange) and not item.reply.has_failed:
+                if context.fields.usage:
+                    self._note("--usage-field", named_usage(item.record, context, item.reply))
+                if context.fields.time:
+                    self._note("--time-field", item.started)
+            yield item
+
+    def _note(self, option: str, value: object) -> None:
+        self._has_found[option] = self._has_found.get(option) or value is not None
+
+    def finish(self) -> Found:
+        for option, has_found in self._has_found.items():
+            if not has_found:
+                raise AuditError(
+                    f"{option} finds nothing in {self._file}",
+                    "give a dotted path from the top of a record, such as response.body.usage",
+                )
+        return ()
+
+
+def checked_format(name: str, read: Read, **facts: Any) -> Format:
+    """The format of records that each stand alone. `facts` are Format's other fields."""
+    facts.setdefault("recognise", lambda record: True)
+    return Format(name=name, reader=lambda: _CheckedReader(read), is_stateful=False, **facts)
