@@ -43,7 +43,9 @@ class Event(StrEnum):
 class ContentKind(StrEnum):
     STARTUP = "startup"
     INSTRUCTION_FILE = "instruction_file"
+    # The text of a skill or custom command that was loaded, and its line in the list of those on offer.
     SKILL = "skill"
+    SKILL_LISTING = "skill_listing"
     MCP_SERVER = "mcp_server"
     TOOL_DEFINITION = "tool_definition"
     TOOL_RESULT = "tool_result"
@@ -62,6 +64,6 @@ class Content(Struct, frozen=True, gc=False):
     kind: ContentKind
     # The tool, skill, server or file. Private until fingerprinting has passed it through the Namer.
     name: str
-    # About its number of characters. Only the ratios count: recorded usage gives the sum.
+    # About its bytes of text. Only the ratios count: recorded usage gives the sum.
     size: int
     line: int

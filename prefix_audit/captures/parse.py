@@ -10,6 +10,7 @@ from typing import IO, Any, cast
 from prefix_audit.captures import framing
 from prefix_audit.captures.decode import Decoder
 from prefix_audit.captures.exchange import Skipped, Source, UnreadableError
+from prefix_audit.captures.formats import FORMATS
 from prefix_audit.captures.inputs import STDIN, Input
 from prefix_audit.errors import AuditError, BadRecordError
 
@@ -18,6 +19,7 @@ DAMAGED = "damaged, or not compressed as its name says, so the rest is unread"
 _MOST_USELESS_RECORDS, _MOST_USELESS_BYTES = 100_000, 512 * 2**20
 _MOST_VALUES = 5_000_000
 _BUFFER_BYTES = 2**20
+_LINE_SPLITTERS = [each.split_line for each in FORMATS.values() if each.split_line]
 
 
 def open_raw(source: Input) -> IO[bytes]:
@@ -62,7 +64,16 @@ class Records:
                 self._check_limits(record, place)
                 self._is_repeat, previous = record == previous, record
                 if record and not record.isspace():
-                    yield place, self._parse(record, place)
+                    yield from self._values(record, place)
+
+    def _values(self, record: bytes, place: Source) -> Iterator[tuple[Source, Any]]:
+        value = self._parse(record, place)
+        if isinstance(value, Skipped):
+            for split_line in _LINE_SPLITTERS:
+                if (parts := split_line(record)) != [record]:
+                    yield from ((place, self._parse(part, place)) for part in parts)
+                    return
+        yield place, value
 
     def _check_limits(self, record: bytes, place: Source) -> None:
         self._useless_records += 1

@@ -21,6 +21,8 @@ class Fields(Struct, frozen=True):
     body: str = ""
     usage: str = ""
     time: str = ""
+    # False where no option looks into `Exchange.record`, so that a reader may leave it empty.
+    keeps_records: bool = True
 
 
 class Context(Struct):
@@ -81,6 +83,8 @@ class Format(Struct, frozen=True, kw_only=True):
     # Whether a record's meaning depends on others, so that a file must be read whole and in order.
     is_stateful: bool = True
     folder: FolderLayout | None = None
+    # Parts a line that is not valid JSON, if this format's writer can leave several records on one.
+    split_line: Callable[[bytes], list[bytes]] | None = None
     # True of all its exchanges. A reader adds those that are true of only some.
     blind_spots: frozenset[BlindSpot] = frozenset()
     # What a report says about it.

@@ -4,11 +4,13 @@ An `api-request` row names its system prompt and tools by hash, keeps some messa
 request and lists the hashes of the rest. A message's hash is SHA-256 of its JSON with sorted keys.
 """
 
+from contextlib import suppress
 from hashlib import sha256
 from itertools import takewhile
 from operator import is_
 from typing import Any
 
+import orjson
 from msgspec import Struct
 
 from prefix_audit.jsonio import Json, SharedList, as_object, as_text, sorted_json
@@ -37,7 +39,7 @@ def _with_marker(value: Any, path: list[Any], marker: Any) -> Any:
 
 
 class LoggedRequests:
-    def __init__(self) -> None:
+    def __init__(self, lines: list[bytes]) -> None:
         self._rows: dict[str, Json] = {}
         self._histories: dict[str, list[Json]] = {}
         self._shapes: dict[str, Json] = {}
@@ -48,8 +50,11 @@ class LoggedRequests:
         self._replies: dict[str, Json] = {}
         self._latest = SharedList()
         self._latest.notes = []
+        for line in lines:
+            with suppress(ValueError, RecursionError):
+                self._add(orjson.loads(line))
 
-    def add(self, row: Json) -> None:
+    def _add(self, row: Json) -> None:
         kind, message = row.get("type"), as_object(row.get("message"))
         if kind == "api-request-shape":
             self._shapes[as_text(row.get("shapeHash"))] = as_object(row.get("shape"))
