@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from prefix_audit.privacy.masking import inert, mask_secrets
+from prefix_audit.privacy.masking import inert, mask_name
 
 Reveal = Literal["none", "names", "text"]
 
@@ -55,7 +55,7 @@ class Namer(Struct, frozen=True):
     def name(self, name: str) -> str:
         if self.reveal == "none" and not any(fnmatchcase(name, pattern) for pattern in self.allow):
             return self.hidden(name)
-        shown = inert(mask_secrets(name))[:200]
+        shown = inert(mask_name(name))[:200]
         # Two names must not become one by masking.
         return shown if shown == name else f"{shown} {self.hidden(name)}"
 
@@ -63,7 +63,7 @@ class Namer(Struct, frozen=True):
         return name if name in BUILTIN_TOOLS else self.name(name)
 
     def model(self, name: str) -> str:
-        is_public = len(name) <= 80 and _PUBLIC_MODEL.fullmatch(name) and mask_secrets(name) == name
+        is_public = len(name) <= 80 and _PUBLIC_MODEL.fullmatch(name) and mask_name(name) == name
         return name if is_public else self.name(name)
 
     def request_id(self, value: str) -> str:
