@@ -126,6 +126,19 @@ def test_stabilize_counts_repeats_and_keeps_different_ids(tool):
     assert "left out: 1 repeated request" in result.stderr
 
 
+def test_a_large_integer_survives_stabilize(tool):
+    number = 10**20 + 7
+    stabilize(tool, [BODY | {"tools": [{"name": "count", "input_schema": {"maximum": number}}]}])
+    assert f'"maximum":{number}' in Path("out.jsonl").read_text()
+
+
+def test_stabilize_moves_a_line_that_is_named(tool):
+    stabilize(tool, [BODY | {"system": "Be brief.\nPots left: nine"}], "--dynamic-line", "^Pots left")
+    body = json.loads(Path("out.jsonl").read_text())
+    assert "Pots left" in json.dumps(body["messages"])
+    assert "Pots left" not in json.dumps(body["system"])
+
+
 @pytest.mark.parametrize(
     ("argument", "name", "code", "lines"),
     [("logs/a.jsonl", "a.jsonl", 2, 6), ("logs", "a.jsonl", 2, 6), ("logs", "z.jsonl", 0, 6)],

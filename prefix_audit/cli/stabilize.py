@@ -28,6 +28,10 @@ def stabilize(
         SystemMode | None, option("Where the system prompt goes. Default: the provider's way.")
     ] = None,
     model: Annotated[str | None, option("The model to name in each request.", metavar="NAME")] = None,
+    dynamic_line: Annotated[
+        list[str] | None,
+        option("Also move the lines of system text that match. Repeatable.", metavar="REGEX"),
+    ] = None,
     audit: Annotated[
         Path | None,
         option("Where audit records go. Default: beside -o, else standard error.", metavar="FILE"),
@@ -64,6 +68,8 @@ def stabilize(
     if audit:
         records.protect(inputs)
 
+    dynamic_lines = [*session.config.dynamic_lines, *(dynamic_line or ())]
+
     def rewrite(exchange: Exchange) -> stabilizer.Stabilized:
         return stabilizer.stabilize(
             exchange.body or {},
@@ -72,6 +78,7 @@ def stabilize(
             attribution=attribution,
             system_mode=system_mode,
             model=model,
+            dynamic_lines=dynamic_lines,
             url=exchange.url,
             providers=session.providers,
         )

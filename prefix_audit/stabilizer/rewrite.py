@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from operator import itemgetter
 
+from prefix_audit.captures.decode import Decoder
 from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.captures.exchange import Exchange, Skipped
 from prefix_audit.captures.framing import UNUSABLE, reason_for
@@ -96,7 +97,7 @@ class Rewriter:
                 yield time, item
 
     def lines(self, inputs: Sequence[Input]) -> Iterator[bytes]:
-        reader = CaptureReader(self._options.namer, self._options.fields)
+        reader = CaptureReader(self._options.namer, self._options.fields, Decoder(is_exact=True))
         streams = [self._requests(reader, source) for source in inputs]
         # Merging keeps every file open, so very many are taken in the order of their names.
         is_merged = len(streams) <= _MOST_OPEN_FILES
