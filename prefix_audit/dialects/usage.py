@@ -92,6 +92,7 @@ _NAMES = {
     "write_1h": (
         "cache_creation.ephemeral_1h_input_tokens",
         "input_tokens_details.cache_write_tokens_details.ttl_12h_tokens",
+        "prompt_tokens_details.cache_write_tokens_details.ttl_12h_tokens",
         "prompt_tokens_details.cache_creation_token_details.ephemeral_1h_input_tokens",
         "prompt_tokens_details.cache_creation_token_details.ephemeral_12h_input_tokens",
         "prompt_tokens_details.cached_write_token_details.cached_write_tokens_1h",
@@ -108,6 +109,7 @@ _NAMES = {
         "llm.token_count.completion",
     ),
     "reasoning_apart": ("thoughtsTokenCount", "output_reasoning_tokens", "output_reasoning"),
+    "tool_prompts": ("toolUsePromptTokenCount",),
     "input_and_output": ("total_tokens",),
     "web_searches": ("server_tool_use.web_search_requests", "server_tool_use_details.web_search_requests"),
 }
@@ -144,7 +146,8 @@ def parse_usage(usage: Json, reply: Json | None = None) -> Usage | None:
         counts["write_1h"] if "write_1h" in counts else _long_writes(usage, reply, write),
         output,
         source,
-        has_several_passes=isinstance(server_tools, dict) and any(server_tools.values()),
+        has_several_passes=bool(web_searches or file_searches)
+        or (isinstance(server_tools, dict) and any(server_tools.values())),
         model=as_text(reply.get("model") or reply.get("modelVersion")),
         speed=as_text(usage.get("speed")),
         tier=as_text(usage.get("service_tier")) or _tier(usage, reply),
@@ -154,6 +157,10 @@ def parse_usage(usage: Json, reply: Json | None = None) -> Usage | None:
         stated_usd=_stated_usd(usage) if "cost" in usage or "cost_in_usd_ticks" in usage else None,
         is_billed=bool(output) or not _is_free_refusal(reply),
     )
+    if tool_prompts := counts.get("tool_prompts"):
+        # Gemini counts what its own tools return apart from the prompt.
+        further = Usage(tool_prompts, None, None, None, None, None, model=result.model, tier=result.tier)
+        return structs.replace(result, also_billed=(further,))
     passes = usage.get("iterations")
     return _with_passes(result, passes, reply) if isinstance(passes, list) and len(passes) > 1 else result
 
