@@ -345,7 +345,7 @@ def test_a_hoisting_template_breaks_on_each_system_message(tool):
 
 
 def test_an_unknown_model_borrows_its_familys_rules(tool):
-    notes = tool.summary([Conversation(model="claude-opus-7-1").request()])["notes"]
+    notes = tool.summary([Conversation(model="claude-opus-7-1").request()], "--reveal", "names")["notes"]
     assert notes == ["claude-opus-7-1 has no documented cache rules; those of Opus 5.6 are used."]
 
 

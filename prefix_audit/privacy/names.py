@@ -7,28 +7,40 @@ from typing import Literal
 
 from msgspec import Struct
 
+from prefix_audit.catalogue.spellings import is_public_model
 from prefix_audit.privacy.masking import inert, mask_name
 
 Reveal = Literal["none", "names", "text"]
 
-BUILTIN_TOOLS = frozenset(
-    """Agent AskUserQuestion Bash BashOutput CronCreate CronDelete CronList DeferredToolPlaceholder
-    DesignSync Edit EnterPlanMode EnterWorktree ExitPlanMode ExitWorktree Glob Grep KillBash KillShell
-    ListAgents ListMcpResourcesTool LS LSP McpTaskCheck Monitor MultiEdit NotebookEdit NotebookRead
-    PowerShell PushNotification Read ReadMcpResourceTool RemoteTrigger ReportFindings ScheduleWakeup
-    SendMessage Skill SlashCommand Task TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate
-    TodoRead TodoWrite ToolSearch WebFetch WebSearch Workflow Write""".split()  # noqa: SIM905
-)
 
-# Paths, ARNs and fine-tune ids hold account and project names, so they do not match.
-_FAMILY = (
-    r"(?i:claude|gpt|o\d|qwen|glm|deepseek|kimi|llama|meta-llama|mistral|gemini|gemma|grok|minimax|smollm)"
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Only exact names are public: anybody can call a private thing `Bash_acme`.
+_CLAUDE_CODE_TOOLS = """Agent AskUserQuestion Bash BashOutput CronCreate CronDelete CronList
+    DeferredToolPlaceholder DesignSync Edit EnterPlanMode EnterWorktree ExitPlanMode ExitWorktree Glob Grep
+    KillBash KillShell ListAgents ListMcpResourcesTool LS LSP McpTaskCheck Monitor MultiEdit NotebookEdit
+    NotebookRead PowerShell PushNotification Read ReadMcpResourceTool RemoteTrigger ReportFindings
+    ScheduleWakeup SendMessage Skill SlashCommand StructuredOutput Task TaskCreate TaskGet TaskList TaskOutput
+    TaskStop TaskUpdate TeamCreate TeamDelete TodoRead TodoWrite ToolSearch WebFetch WebSearch Workflow
+    Write"""
+_CODEX_TOOLS = "apply_patch exec_command shell shell_command spawn_agent update_plan view_image write_stdin"
+_PROVIDERS_TOOLS = """advisor code_execution str_replace_based_edit_tool tool_search_tool_bm25
+    tool_search_tool_regex web_fetch web_search"""
+BUILTIN_TOOLS = _words(f"{_CLAUDE_CODE_TOOLS} {_CODEX_TOOLS} {_PROVIDERS_TOOLS}")
+_BUILTIN_AGENTS = _words(
+    "Bash claude-code-guide Explore general-purpose output-style-setup Plan statusline-setup"
 )
-_PUBLIC_MODEL = re.compile(
-    rf"(?!ft:|arn:)(?:(?:\w[\w-]*/){{1,2}}(?={_FAMILY})(?!.*\.gguf))?[A-Za-z0-9][\w.-]*(?:[:@][\w.-]+){{0,2}}(?:\[1m\])?",
+_BUILTIN_SKILLS = _words(
+    """batch claude-api code-review debug init keybindings-help loop review security-review simplify
+    update-config"""
+)
+# A client may choose its own id, so a prefix is not enough: the rest must be a number or look random.
+_PROVIDER_ID = re.compile(
+    r"(?:req|msg|chatcmpl|resp|gen-\d{10})[_-](?:bdrk_|vrtx_)?(?:[0-9a-f-]{1,64}|(?=\D*\d)[A-Za-z0-9]{20,64})",
     re.ASCII,
 )
-_PROVIDER_ID = re.compile(r"(?:req|msg|chatcmpl|resp)[_-](?:(?:bdrk_|vrtx_)?[A-Za-z0-9]{1,64}|[0-9a-f-]{36})")
 
 
 class Namer(Struct, frozen=True):
@@ -62,9 +74,14 @@ class Namer(Struct, frozen=True):
     def tool(self, name: str) -> str:
         return name if name in BUILTIN_TOOLS else self.name(name)
 
+    def agent(self, name: str) -> str:
+        return name if name in _BUILTIN_AGENTS else self.name(name)
+
+    def skill(self, name: str) -> str:
+        return name if name in _BUILTIN_SKILLS else self.name(name)
+
     def model(self, name: str) -> str:
-        is_public = len(name) <= 80 and _PUBLIC_MODEL.fullmatch(name) and mask_name(name) == name
-        return name if is_public else self.name(name)
+        return name if not name or is_public_model(name) else self.name(name)
 
     def request_id(self, value: str) -> str:
         return value if _PROVIDER_ID.fullmatch(value) else self.name(value)
