@@ -23,7 +23,7 @@ from prefix_audit.errors import AuditError
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.ingest.workers import Execution
 from prefix_audit.pipeline import Setup, run_audit
-from prefix_audit.pricing.prices import Prices, load_price_data
+from prefix_audit.pricing.prices import Prices
 from prefix_audit.privacy.key import KEY_VARIABLE, load_key
 from prefix_audit.privacy.names import Namer
 from prefix_audit.tokens.architecture import load_architecture
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 def _import_slow_modules() -> None:
     """Called while the workers read, so that it costs no time."""
     import_module("prefix_audit.reports")
-    load_price_data()
     # polars takes Ctrl-C over in a way that would not end a wait for input.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))

@@ -3,18 +3,23 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from prefix_audit.cache.profiles import Profile
+from prefix_audit.catalogue.spellings import is_public_model, spelling
+from prefix_audit.dialects.usage import Usage
 from prefix_audit.fingerprints.types import Fingerprint
-from prefix_audit.models import claude_model
+from prefix_audit.prefix.ir import ONE_HOUR
+from prefix_audit.pricing.listings import find_listing
+from prefix_audit.pricing.terms import LATEST, Terms, prices_by_size
 
 Price = Annotated[float, Meta(ge=0)]
 # Some prices change with the time of day.
 _PERIOD_SECONDS = 1800
-_FIELDS = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "output_mtok")
+_UNRECORDED = Usage(0, None, None, None, None, None)
 
 
 class Rates(Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,6 +30,9 @@ class Rates(Struct, frozen=True, forbid_unknown_fields=True):
     write: Price | None = None
     write_1h: Price | None = None
     output: Price | None = None
+    # Dollars per thousand searches.
+    web_search: Price | None = None
+    file_search: Price | None = None
 
     def input_usd(self, total: int, read: int, write: int, write_1h: int) -> float:
         write_rate = self.input if self.write is None else self.write
@@ -36,71 +44,104 @@ class Rates(Struct, frozen=True, forbid_unknown_fields=True):
         ) / 1e6
 
 
+_FREE = Rates(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+def long_writes(request: Fingerprint, usage: Usage) -> int:
+    """The written tokens that have the long lifetime. Where the reply does not say, the request does."""
+    written = usage.write or 0
+    if usage.write_1h is not None:
+        return min(usage.write_1h, written)
+    markers, settings = request.history_markers or request.head_markers, request.settings
+    # A marker on the request as a whole falls on its last block.
+    marked = settings.request_marker_ttl or (markers[-1].ttl_seconds if markers else 0)
+    return written if max(marked, settings.retention_seconds) >= ONE_HOUR else 0
+
+
 class Prices:
     def __init__(self, overrides: Mapping[str, Rates]) -> None:
         self._overrides = overrides
-        self._models: dict[tuple[str, str], Any] = {}
-        self._tiers: dict[tuple[str, str, int | None, bool], list[tuple[int, Rates]]] = {}
+        self._listing = cache(find_listing)
+        self._rates_by_size = cache(self._look_up)
+
+    def rates(self, request: Fingerprint, profile: Profile, total: int) -> Rates | None:
+        """The rates for this request, had its prompt `total` tokens. None if any part of it has no price."""
+        usage = request.usage or _UNRECORDED
+        rates = self._rates(request, profile, usage, min(total, usage.longest_pass or total))
+        if rates is None or not (usage.has_several_passes or usage.web_searches or usage.file_searches):
+            return rates
+        lacks_fee = (usage.web_searches and rates.web_search is None) or (
+            usage.file_searches and rates.file_search is None
+        )
+        lacks_pass = any(not self._rates(request, profile, each, each.total) for each in usage.also_billed)
+        return None if lacks_fee or lacks_pass else rates
 
     def extras_usd(self, request: Fingerprint, profile: Profile) -> tuple[float, float]:
         """What the request's own counts leave out: further passes of a model, and server tools' fees."""
-        passes = 0.0
-        for each in request.usage.also_billed if request.usage else ():
-            if rates := self.rates(request, profile, each.total):
-                passes += rates.input_usd(each.total, each.read or 0, each.write or 0, each.write_1h or 0)
+        usage, passes, fees = request.usage or _UNRECORDED, 0.0, 0.0
+        for each in usage.also_billed:
+            if rates := self._rates(request, profile, each, each.total):
+                passes += rates.input_usd(
+                    each.total, each.read or 0, each.write or 0, long_writes(request, each)
+                )
                 passes += (each.output or 0) * (rates.output or 0) / 1e6
-        return passes, 0.0
+        if (usage.web_searches or usage.file_searches) and (rates := self._rates(request, profile, usage, 0)):
+            fees = usage.web_searches * (rates.web_search or 0) + usage.file_searches * (
+                rates.file_search or 0
+            )
+        return passes, fees / 1000
 
-    def rates(self, request: Fingerprint, profile: Profile, total: int) -> Rates | None:
-        """The rates for this request, had its prompt `total` tokens."""
-        model, time, is_fast = request.model, request.started, request.settings.is_fast
-        key = profile.price_source, model, None if time is None else int(time // _PERIOD_SECONDS), is_fast
-        if key not in self._tiers:
-            self._tiers[key] = self._look_up(*key)
-        return next((rates for start, rates in self._tiers[key] if total > start), None)
+    def _rates(self, request: Fingerprint, profile: Profile, usage: Usage, total: int) -> Rates | None:
+        for start, rates in self._rates_by_size(
+            profile.price_source,
+            request.origin,
+            request.model,
+            usage.model,
+            None if request.started is None else request.started // _PERIOD_SECONDS,
+            usage.speed == "fast" if usage.speed else request.settings.is_fast,
+            usage.tier,
+            usage.region,
+        ):
+            if total > start:
+                return rates if usage.is_billed else _FREE
+        return None
 
-    def _look_up(self, source: str, model: str, period: int | None, is_fast: bool) -> list[tuple[int, Rates]]:
-        """Each tier's rates, the largest first."""
+    def _look_up(
+        self,
+        source: str,
+        origin: str,
+        asked: str,
+        served: str,
+        period: float | None,
+        is_fast: bool,
+        tier: str,
+        region: str,
+    ) -> list[tuple[int, Rates]]:
+        """The rates above each size of prompt, the largest first."""
+        listing = self._listing(source, origin, asked, served) if source and (asked or served) else None
+        moment = LATEST if period is None else datetime.fromtimestamp(period * _PERIOD_SECONDS, UTC)
+        by_size = prices_by_size(listing, Terms(moment, is_fast, tier, region, origin)) if listing else []
+        listed = [(start, Rates(**prices)) for start, prices in by_size]
+        # A price set for an alias holds whatever is behind it. One set for a public model is that model's.
+        own = self._override(served)
+        if own is None and not (listed and _is_another_public_model(asked, served)):
+            own = self._override(asked)
+        return listed if own is None else [(-1, _with_fees(own, listed[0][1] if listed else _FREE))]
+
+    def _override(self, model: str) -> Rates | None:
         for pattern, rates in self._overrides.items():
-            if pattern == model or fnmatchcase(model, pattern):
-                return [(-1, rates)]
-        if (source, model) not in self._models:
-            self._models[source, model] = _find_model(source, model) if source and model else None
-        if not (found := self._models[source, model]):
-            return []
-        # With no time, the latest prices: the clock must not change a report.
-        moment = datetime.fromtimestamp(4e9 if period is None else period * _PERIOD_SECONDS, UTC)
-        prices = found.get_prices(moment, {"speed": "fast"} if is_fast else None)
-        values = [getattr(prices, field, None) for field in _FIELDS]
-        if values[0] is None:
-            return []
-        starts = {-1} | {tier.start for value in values for tier in getattr(value, "tiers", ())}
-        return [
-            (start, Rates(*(_at(value, start) for value in values))) for start in sorted(starts, reverse=True)
-        ]
+            if model and (pattern == model or fnmatchcase(model, pattern)):
+                return rates
+        return None
 
 
-def _at(price: Any, start: int) -> Any:
-    if price is None or not hasattr(price, "tiers"):
-        return price if price is None else float(price)
-    return float(next((tier.price for tier in reversed(price.tiers) if tier.start <= start), price.base))
+def _is_another_public_model(asked: str, served: str) -> bool:
+    return bool(served) and spelling(asked).core != spelling(served).core and is_public_model(asked)
 
 
-def load_price_data() -> None:
-    """Loading takes a quarter of a second, which a caller can spend while it waits for something else."""
-    _find_model("anthropic", "claude-haiku-4-5")
-
-
-def _find_model(source: str, model: str) -> Any:
-    from genai_prices import Usage, calc_price
-
-    attempts = [(model, None if source == "any" else source)]
-    if source == "any" or claude_model(model):
-        # Gateways put a route before the model's name.
-        attempts.append((model.rpartition("/")[2].removesuffix("[1m]"), attempts[0][1]))
-    for name, provider in attempts:
-        try:
-            return calc_price(Usage(input_tokens=1), name, provider_id=provider).model
-        except LookupError:
-            continue
-    return None
+def _with_fees(own: Rates, listed: Rates) -> Rates:
+    return structs.replace(
+        own,
+        web_search=listed.web_search or 0.0 if own.web_search is None else own.web_search,
+        file_search=listed.file_search or 0.0 if own.file_search is None else own.file_search,
+    )
