@@ -193,6 +193,23 @@ CAUSES = {
         "Give the engine more KV memory, or pin each conversation to a slot or replica.",
         is_avoidable=False,
     ),
+    "no_checkpoint": Cause(
+        "Cache mechanics",
+        "The engine had no checkpoint to resume from",
+        "The prefix was intact, but a hybrid or sliding-window model resumes only where the engine saved its "
+        "state, and it had saved none there.",
+        "Keep each conversation append-only, and send earlier replies back unchanged. On llama-server, "
+        "upgrade and raise --ctx-checkpoints; for a sliding-window model, --swa-full needs no checkpoints.",
+        is_avoidable=False,
+    ),
+    "context_truncated": Cause(
+        "Cache mechanics",
+        "The engine dropped old messages",
+        "The conversation outgrew the engine's context, so it silently left the oldest messages out. The "
+        "model no longer sees them, and each new cut breaks the cache.",
+        "Raise the context length: OLLAMA_CONTEXT_LENGTH on the server, or `options.num_ctx`. If you already "
+        "have, set `context_tokens` for the provider in the configuration.",
+    ),
     "provider_side": Cause(
         "Not the request",
         "The provider missed an intact prefix",

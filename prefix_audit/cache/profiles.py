@@ -16,9 +16,16 @@ from prefix_audit.tokens.architecture import Architecture
 
 SystemMode = Literal["top_level_system", "messages_system", "instructions", "developer_message"]
 DialectName = Literal["anthropic", "chat", "responses", "converse"]
+AttributionFate = Literal["kept", "cch_masked", "line_dropped", "block_dropped"]
 Positive = Annotated[int, Meta(gt=0)]
 Learnable = Literal[
-    "tools_first", "block_tokens", "attribution", "ttl_seconds", "cache", "routes_share_cache"
+    "tools_first",
+    "block_tokens",
+    "attribution",
+    "ttl_seconds",
+    "cache",
+    "routes_share_cache",
+    "context_tokens",
 ]
 # Pairs of a profile's field and its value.
 Learned = tuple[tuple[str, object], ...]
@@ -75,6 +82,12 @@ class Profile(Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields
     tools_first: bool = False
     defers_tools: bool = False
     system_separator: str = ""
+    # How it fills a chat template.
+    text_separator: str = "\n"
+    passes_content_parts: bool = False
+    hoists_refused_system: bool = False
+    kept_tool_fields: tuple[str, ...] = ()
+    adds_strict_to_tools: bool = False
     follows_claude_rules: bool = False
     settings_invalidate: bool = False
     uses_cache_key: bool = False
@@ -101,9 +114,33 @@ class Profile(Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields
     slots: Positive = 4
     slot_similarity: float = 0.1
     saved_prompts: Annotated[int, Meta(ge=0)] = 16
-    # Hybrid and sliding-window models resume only where the engine kept their state.
+    evicts_whole_leaves: bool = False
+    # Past this length the engine drops the oldest messages.
+    context_tokens: Positive | None = None
+    # Hybrid and sliding-window models resume only where the engine kept their state...
     attention: Literal["full", "hybrid", "sliding"] = "full"
     window_tokens: Positive = 1024
+    # ...which is at these places; "unknown" predicts no miss.
+    checkpoints: Literal["unknown", "block_ends", "user_turns", "periodic"] = "unknown"
+    ubatch_tokens: Positive = 512
+
+    @property
+    def needs_checkpoints(self) -> bool:
+        return self.attention != "full" and self.checkpoints != "unknown"
+
+    def attribution_fate(self, dialect: str, place: str) -> AttributionFate:
+        """What the backend does to a system block that opens with the attribution line."""
+        is_messages_api = dialect == "anthropic"
+        if self.attribution == "stripped":
+            return "block_dropped" if is_messages_api else "line_dropped"
+        if self.attribution == "first_block_stripped" and place == "system[0]":
+            return "block_dropped"
+        return "cch_masked" if self.attribution == "cch_masked" and is_messages_api else "kept"
+
+    def context_limit(self, asked: int, head_tokens: int) -> int | None:
+        """The length at which it truncates. Where tools and system text alone exceed it, it was raised."""
+        limit = self.context_tokens and (asked or self.context_tokens)
+        return limit if limit and (asked or head_tokens < limit) else None
 
     @property
     def layer(self) -> str:

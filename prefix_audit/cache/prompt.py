@@ -1,7 +1,7 @@
 """A request as one backend's cache sees it, and the size of each of its prefixes."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 from msgspec import Struct
 
@@ -51,7 +51,25 @@ class Comparable(Protocol):
     def total(self) -> int: ...
     @property
     def counted_total(self) -> int: ...
-    def compare(self, stored: Self) -> tuple[int, int]: ...
+    @property
+    def ttl_seconds(self) -> int | None: ...
+    @property
+    def is_exact(self) -> bool:
+        """Whether its sizes are the engine's own, token for token."""
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether the engine goes on to feed its reply through the model."""
+
+    @property
+    def dropped_messages(self) -> int:
+        """How many of the oldest the engine leaves out to fit its context."""
+
+    def compare(self, stored: Self) -> tuple[int, int]:
+        """How many tokens the two share, and the order in which they sort."""
+
+    def user_starts(self, start: int) -> list[int]:
+        """Where user turns and tool results begin, from a position on."""
 
 
 class Prompt(Struct, eq=False):
@@ -68,6 +86,11 @@ class Prompt(Struct, eq=False):
     # The partition less the speed, which a cache with markers treats by a rule of its own.
     namespace: bytes = b""
     is_fast: bool = False
+    dropped_messages: int = 0
+
+    is_exact: ClassVar[bool] = False
+    # Too few tokens hang on it to matter to a counted size.
+    is_answered: ClassVar[bool] = False
 
     @property
     def end(self) -> Node:
@@ -115,6 +138,8 @@ class Prompt(Struct, eq=False):
 
     def compare(self, stored: "Prompt") -> tuple[int, int]:
         node, order = self.shared_with(stored)
+        if self.dropped_messages != stored.dropped_messages and node.message != HEAD:
+            return stored.size(stored.head.node), order
         if node is stored.end:
             return stored.total, order
         size = 0 if node is ROOT else stored.size(node)
@@ -126,6 +151,17 @@ class Prompt(Struct, eq=False):
             share = same / (len(theirs.piece.stretches) // STRETCH_HASH_BYTES + 1)
             size += int((stored.size(theirs) - size) * share)
         return size, order
+
+    def user_starts(self, start: int) -> list[int]:
+        starts, reply = [], self.tail.reply
+        while (size := self.size(self.head.node if reply is ROOT else reply)) >= start:
+            starts.append(size)
+            if reply is ROOT:
+                break
+            while reply.reply is reply and reply is not ROOT:
+                reply = reply.parent
+            reply = reply.reply
+        return starts[::-1]
 
     def _after(self, shared: Node) -> Node | None:
         """This prompt's node after the one at the shared node's position."""

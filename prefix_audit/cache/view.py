@@ -1,5 +1,6 @@
 """Lay a fingerprinted request out as one backend would, with or without fixes applied."""
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -12,6 +13,7 @@ from prefix_audit.jsonio import digest
 from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import FIVE_MINUTES, SYSTEM_ROLES
 from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY, MCP
+from prefix_audit.tolerances import ESTIMATED_OFFSET
 
 
 class Fixes(Struct, frozen=True):
@@ -42,6 +44,14 @@ class _Viewed(NamedTuple):
     # The depth, as sent, of the user's latest prompt, and the node just before the first.
     latest_prompt: int = 0
     before_first_prompt: Node | None = None
+
+
+def _dropped_messages(prompt: Prompt, limit: int) -> int:
+    excess, tail = prompt.counted_total - limit, prompt.tail
+    if excess <= ESTIMATED_OFFSET.of(limit):
+        return 0
+    depth = bisect_left(range(tail.depth), excess, key=lambda depth: tail.ancestor(depth).tokens)
+    return min(tail.ancestor(depth).message + 1, tail.message)
 
 
 class View:
@@ -77,6 +87,8 @@ class View:
             ttl = profile.marked_ttl_seconds or ttl
         prompt = Prompt(partition, partition_keys, head, message_keys, viewed(history.tail), (), ttl)
         prompt.namespace, prompt.is_fast = namespace, settings.is_fast
+        if limit := profile.context_limit(settings.context_tokens, head.node.tokens):
+            prompt.dropped_messages = _dropped_messages(prompt, limit)
         if profile.cache == "breakpoints":
             marked = [Breakpoint(viewed(node), marker.ttl_seconds) for node, marker in history.marked]
             # A marker on a message that the backend left out falls on what precedes it.
@@ -190,24 +202,28 @@ class View:
         return self._with_wire(piece, piece.any_spacing) if is_tidied else piece
 
     def _kept_system(self, request: Fingerprint) -> tuple[Piece, ...]:
-        policy, is_messages_api = self._profile.attribution, request.dialect == "anthropic"
         system = request.system
         for piece in request.system:
             if piece.kind != ATTRIBUTION or not piece.opens_block or self._fixes.strips_attribution:
                 continue
-            if policy == "cch_masked" and is_messages_api:
-                system = tuple(
-                    self._with_wire(each, each.identity) if each is piece else each for each in system
-                )
-            elif policy == "stripped" and not is_messages_api:
+            fate = self._profile.attribution_fate(request.dialect, piece.place)
+            if fate == "cch_masked":
+                masked = self._with_wire(piece, piece.identity)
+                system = tuple(masked if each is piece else each for each in system)
+            elif fate == "line_dropped":
                 system = tuple(each for each in system if each is not piece)
-            elif policy == "stripped" or (policy == "first_block_stripped" and piece.place == "system[0]"):
-                # The whole block goes, with whatever was merged into it.
+            elif fate == "block_dropped":
                 system = tuple(each for each in system if each.place != piece.place)
         return tuple(piece for piece in system if not self._is_dropped(piece))
 
     def _head(self, request: Fingerprint, hoisted: tuple[Piece, ...]) -> Head:
-        system = self._kept_system(request) + hoisted
+        sent = request.tools, request.system, hoisted, request.head_markers, request.dialect
+        if sent not in self._heads:
+            self._heads[sent] = self._lay_out(request, self._kept_system(request) + hoisted)
+        return self._heads[sent]
+
+    def _lay_out(self, request: Fingerprint, system: tuple[Piece, ...]) -> Head:
+        # Requests that differ only in what the backend strips share one head.
         key = request.tools, system, request.head_markers
         if head := self._heads.get(key):
             return head

@@ -55,6 +55,11 @@ def _betas(request: Request, headers: Json) -> list[str]:
     return sorted(filter(None, (str(name).strip() for name in names)))
 
 
+def context_asked(request: Request) -> int:
+    tokens = dig(request.extra, "options", "num_ctx")
+    return tokens if isinstance(tokens, int) and tokens > 0 else 0
+
+
 class SettingsReader:
     """A client sends the same few parameters again and again."""
 
@@ -104,7 +109,6 @@ def _fingerprint(
         "output_config.format": _key(settings.get("schema")),
         "verbosity": _key(settings.get("verbosity"), "medium"),
     }
-    context_tokens = dig(extra, "options", "num_ctx")
     return Settings(
         message_keys=tuple((own_path(path, request.dialect), value) for path, value in message_keys.items()),
         unverified_keys=(
@@ -116,7 +120,7 @@ def _fingerprint(
         has_effort_message=has_effort_message,
         user_id=_key(extra.get("user_id") or dig(extra, "metadata", "user_id")),
         user_id_path="metadata.user_id" if request.dialect == "anthropic" else "user_id",
-        context_tokens=context_tokens if isinstance(context_tokens, int) and context_tokens > 0 else 0,
+        context_tokens=context_asked(request),
         cache_key=_key(extra.get("prompt_cache_key")),
         cache_salt=_key(extra.get("cache_salt")),
         is_fast=extra.get("speed") == "fast",

@@ -1,6 +1,7 @@
 """A real llama-server on loopback accepts stabilized requests and delivers the predicted reads."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -29,24 +30,20 @@ def model(tmp_path_factory):
     assert shutil.which("llama-server"), "install llama.cpp, for example from conda-forge"
     folder = tmp_path_factory.mktemp("model")
     (folder / "template.jinja").write_text(TEMPLATE)
-    write_model(folder / "tiny.gguf", Path(hf_hub_download(TOKENIZER, "tokenizer.json")))
+    for attention in ("full", "hybrid", "sliding"):
+        write_model(
+            folder / f"{attention}.gguf", Path(hf_hub_download(TOKENIZER, "tokenizer.json")), attention
+        )
     return folder
 
 
 @contextmanager
-def server(model):
+def server(model, attention):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    arguments = [
-        "-m",
-        "tiny.gguf",
-        "--chat-template-file",
-        "template.jinja",
-        "--jinja",
-        "--no-warmup",
-        "-c",
-        "16384",
-    ]
+    arguments = (
+        f"-m {attention}.gguf --chat-template-file template.jinja --jinja --no-warmup -t 1 -c 16384".split()
+    )
     command = ["llama-server", *arguments, "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(
         command, cwd=model, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -62,10 +59,10 @@ def server(model):
             process.terminate()
 
 
-def served(model, dialect, bodies):
+def served(model, dialect, bodies, attention="full"):
     """Each request's prompt and cached tokens, from a server with an empty cache."""
     counts = []
-    with server(model) as address:
+    with server(model, attention) as address:
         for body in bodies:
             request = Request(
                 address + PATHS[dialect], json.dumps(body).encode(), {"content-type": "application/json"}
@@ -97,18 +94,43 @@ def noisy_traffic():
                 yield side.body()
 
 
+def predicted(tool, model, dialect, bodies):
+    engine = "--provider", "llama.cpp", "--tokenizer", TOKENIZER, "--chat-template", model / "template.jinja"
+    records = tool.records([{"request": {"url": PATHS[dialect], "body": body}} for body in bodies], *engine)
+    return [(each["tokens"]["total_input"], each["cache"]["expected_read_tokens"]) for each in records]
+
+
 @pytest.mark.parametrize("dialect", PATHS)
 def test_predicted_reads_arrive_before_and_after_stabilizing(tool, model, dialect):
-    engine = "--provider", "llama.cpp", "--tokenizer", TOKENIZER, "--chat-template", model / "template.jinja"
     before = [body | {"max_tokens": 1, "stream": False} for body in noisy_traffic()]
     after = tool.stabilized(before, "--to", "llama.cpp", "--dialect", dialect)
     hit_rates = []
     for api, bodies in (("anthropic", before), (dialect, after)):
-        records = tool.records([{"request": {"url": PATHS[api], "body": body}} for body in bodies], *engine)
         counts = served(model, api, bodies)
-        assert counts == [
-            (each["tokens"]["total_input"], each["cache"]["expected_read_tokens"]) for each in records
-        ]
+        assert counts == predicted(tool, model, api, bodies)
         hit_rates.append(sum(read for _, read in counts) / sum(total for total, _ in counts))
     print(f"hit rate through {PATHS[dialect]}: {hit_rates[0]:.1%} before, {hit_rates[1]:.1%} after")
     assert hit_rates[1] > hit_rates[0] + 0.25
+
+
+def edited_traffic():
+    """A conversation that outgrows the limit on checkpoints, and is then edited further and further back."""
+    talk = Conversation("Look at the benches.", "a", "tiny")
+    talk.tools, talk.messages = talk.tools[2:4], talk.messages[:1]
+    for _ in range(36):
+        yield talk.call(sentences=5).body()
+    for index in (70, 50, 30, 4):
+        talk.messages[index]["content"][0]["content"] += " Corrected."
+        yield talk.body()
+
+
+@pytest.mark.parametrize("attention", ["hybrid", "sliding"])
+def test_a_model_with_checkpoints_resumes_where_predicted(tool, model, attention):
+    from tests.live.tiny_model import WINDOW
+
+    # conda-forge has build 9222. For a later one, set this to user_turns.
+    checkpoints = os.environ.get("LLAMA_CHECKPOINTS", "periodic")
+    settings = f'attention = "{attention}"\nwindow_tokens = {WINDOW}\ncheckpoints = "{checkpoints}"'
+    tool.write(f'[providers."llama.cpp"]\n{settings}', "prefix-audit.toml")
+    bodies = [body | {"max_tokens": 1, "stream": False} for body in (*noisy_traffic(), *edited_traffic())]
+    assert served(model, "anthropic", bodies, attention) == predicted(tool, model, "anthropic", bodies)
