@@ -316,7 +316,7 @@ def test_capacity_evicts_the_tail_of_the_oldest_prompt(tool):
         other.request(after=9, usage=(6000, 0, 0)),
         one.call().request(),
     ]
-    tool.write("[providers.small]\nextends = 'sglang'\ncapacity_tokens = 8000\n", "prefix-audit.toml")
+    tool.write("[providers.small]\nextends = 'local'\ncapacity_tokens = 8000\n", "prefix-audit.toml")
     cache = tool.last(capture, "--provider", "small")
     assert (cache["miss_reason"], cache["expected_read_tokens"]) == ("evicted", 2000)
     assert tool.reasons(capture, "--provider", "sglang")[-1] is None

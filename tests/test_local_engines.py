@@ -1,4 +1,4 @@
-"""Slots, checkpoints, eviction and truncation, with one token a character so that counts can be worked out."""
+"""Slots, checkpoints, eviction and truncation. A token is a character, so counts can be worked out."""
 
 import json
 
