@@ -1,10 +1,12 @@
 """Segments, buckets and counters."""
 
 import base64
+import random
+import string
 import struct
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fixtures.traffic import Conversation, reminder, surroundings, text
@@ -12,6 +14,7 @@ from fixtures.traffic import tool as make_tool
 from prefix_audit.prefix import sections
 from prefix_audit.prefix.canonical import canonical_schema
 from prefix_audit.tokens.claude import ClaudeVocabulary
+from prefix_audit.tokens.encoded import EncodedTextCounter
 from tests.support import FIXTURES, needs_ctok
 
 BUCKETS = [
@@ -175,11 +178,40 @@ def test_the_word_cache_agrees_with_ctok(version, frame):
 
     vocabulary = ClaudeVocabulary(version)
 
-    @given(st.text("ab AZ's t\n\t.(é你190_я\u0301²", min_size=1, max_size=60) | st.text(min_size=1))
+    @settings(max_examples=400)
+    @given(
+        st.text("ab AZ's t\n\t.(é你好\uff0c。190_я\u0301²\ufe0f\u2019\r", min_size=1, max_size=60)
+        | st.lists(
+            st.sampled_from(
+                [*["a", "ABCD", "The", "don", "'", "s", "ll", "re", "T", "7", "4821", ".", "("], " ", "\n"]
+            ),
+            min_size=1,
+        ).map("".join)
+        | st.text(string.printable[:97], min_size=1)
+        | st.text(min_size=1)
+    )
     def agrees(content):
         assert vocabulary.count(content) == token_count(content, version) - frame
 
     agrees()
+
+
+@needs_ctok
+@pytest.mark.parametrize("version", ["3.0", "4.7", "4.8"])
+def test_long_base64_is_estimated_within_one_percent_and_all_else_is_exact(version):
+    from ctok import token_count
+
+    counting, data = EncodedTextCounter(version), random.Random(7).randbytes(12_000)
+
+    def error(content):
+        return counting.count(content) / (token_count(content, version) - token_count("a", version) + 1) - 1
+
+    for encode in (base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes):
+        assert 0 < abs(error(f"Here: {encode(data).decode()}.")) < 0.01
+    assert error(base64.b64encode(data[:4000]).decode()) == 0
+    assert error(base64.b64encode(data[:3000] + bytes(3000)).decode()) == 0
+    assert error(data[:4000].hex()) == 0
+    assert error("src/greenhouse/WateringPlanFactoryProvider " * 200) == 0
 
 
 def test_the_order_of_servers_instructions_does_not_move_their_hash(tool):

@@ -60,7 +60,10 @@ _VALUE = (
     r"""(?<!\w)(["'`])[^"'`\n]+\1|(?<=[=:\uff1a])(?!\d\d\b)[ \t]*\S+"""
     r"|(?<![!-~])(?!\d{4}-\d\d-\d\d|\d\d?:\d\d)(?=[!-~]*\d)[!-~]{4,}"
 )
-_LABEL = r"""[\s"'`*#>-]*(?:export )?([A-Za-z_. -]{1,40}|[\u4e00-\u9fff]{1,8})["'`*]* ?(?:[:\uff1a]|=(?!=|\s*$)) ?"""
+_LABEL = (
+    r"""[\s"'`*#>-]*(?:export )?([A-Za-z_. -]{1,40}|[\u4e00-\u9fff]{1,8})["'`*]*"""
+    r" ?(?:[:\uff1a]|=(?!=|\s*$)) ?"
+)
 _LINES_AFTER, _LONGEST_BLOCK = 2, 200
 _CONTROL = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 
@@ -80,16 +83,18 @@ def _maintained_rules() -> tuple[re.Pattern[str], ...]:
 
 
 def _spans(text: str, rules: tuple[str | re.Pattern[str], ...]) -> Iterator[tuple[int, int]]:
-    for rule in map(re.compile, rules):
+    for rule in rules:
+        pattern = re.compile(rule) if isinstance(rule, str) else rule
         for at in range(0, len(text), _WINDOW - _OVERLAP):
-            for match in rule.finditer(text, at, at + _WINDOW):
+            for match in pattern.finditer(text, at, at + _WINDOW):
                 start = match.end() - len(match[0].lstrip())
                 yield start, start + len(match[0].strip())
 
 
 def _without(text: str, spans: list[tuple[int, int]]) -> str:
     """A rule may match only part of a secret, so every word that a span touches goes."""
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end in sorted(spans):
         if end <= done:
             continue

@@ -1,20 +1,17 @@
-"""Count a request's parts the way its model is shown them, framing included.
-
-Claude's framing is undocumented; these constants were fitted to Anthropic's recorded totals.
-"""
+"""Count a request's parts the way its model is shown them, framing included."""
 
 import json
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from prefix_audit.jsonio import Json, as_object, as_text, dig
 from prefix_audit.models import ClaudeModel, claude_model
 from prefix_audit.prefix.ir import UNSEEN_TYPE, result_parts
 from prefix_audit.tokens import estimate, media
-from prefix_audit.tokens.claude import ClaudeVocabulary
+from prefix_audit.tokens.encoded import EncodedTextCounter
 from prefix_audit.tokens.hub import OpenTokenizer
 
 ESTIMATE = "estimate"
@@ -22,6 +19,36 @@ ESTIMATE = "estimate"
 TokenizerChoice = OpenTokenizer | str | None
 
 _BLOBS = ("encrypted_content", "encrypted_index", "signature")
+
+
+class Framing(Struct, frozen=True, kw_only=True):
+    """The tokens around each part of a request."""
+
+    request: int
+    message: int
+    call: int = 0
+    call_input: int = 0
+    parallel_calls: int = 0
+    failed_result: int = 8
+    thinking_block: int = 15
+    thinking_enabled: int = 0
+    # Added to the hidden prompt that comes with tools, on 4.5 alone.
+    thinking_with_tools: int = 150
+    output_schema: int = 0
+
+
+# Claude's framing is undocumented, so it is fitted to Anthropic's recorded totals.
+# To refit: python -m tests.measure.refit framing CAPTURE...
+_CLAUDE = Framing(
+    request=4, message=3, call=31, call_input=6, parallel_calls=30, thinking_enabled=29, output_schema=108
+)
+FRAMINGS = {
+    None: Framing(request=3, message=5),
+    (4, 5): _CLAUDE,
+    (4, 6): _CLAUDE,
+    (4, 7): structs.replace(_CLAUDE, request=8),
+    (4, 8): structs.replace(_CLAUDE, message=2, call=17, call_input=0),
+}
 
 
 class Counter(Struct, frozen=True, eq=False):
@@ -32,26 +59,25 @@ class Counter(Struct, frozen=True, eq=False):
     # Claude's version, which decides the framing; None for other models.
     version: tuple[int, int] | None
 
-    def _by_version(self, *, other: int, to_4_6: int, at_4_7: int, from_4_8: int) -> int:
-        if not self.version:
-            return other
-        return to_4_6 if self.version < (4, 7) else at_4_7 if self.version == (4, 7) else from_4_8
+    @property
+    def framing(self) -> Framing:
+        return FRAMINGS[self.version]
 
     @property
     def message_frame(self) -> int:
-        return self._by_version(other=5, to_4_6=3, at_4_7=3, from_4_8=2)
+        return self.framing.message
 
     @property
     def parallel_calls_frame(self) -> int:
-        return 30 if self.version else 0
+        return self.framing.parallel_calls
 
     def request_frame(self, settings: Json) -> int:
         """The first message's frame is counted with that message."""
-        tokens = self._by_version(other=3, to_4_6=4, at_4_7=8, from_4_8=4)
-        if self.version and dig(settings, "thinking", "type") == "enabled":
-            tokens += 29
+        tokens = self.framing.request
+        if dig(settings, "thinking", "type") == "enabled":
+            tokens += self.framing.thinking_enabled
         if "schema" in settings:
-            tokens += self.text(json.dumps(settings["schema"])) + (108 if self.version else 0)
+            tokens += self.text(json.dumps(settings["schema"])) + self.framing.output_schema
         return tokens
 
     def tool(self, tool: Json) -> int:
@@ -70,12 +96,12 @@ class Counter(Struct, frozen=True, eq=False):
             return count(as_text(data.get("text")))
         if kind == "tool_result":
             return sum(self.block(part, count) for part in result_parts(data)) + (
-                8 if data.get("is_error") else 0
+                self.framing.failed_result if data.get("is_error") else 0
             )
         if kind in ("tool_use", "server_tool_use", "mcp_tool_use"):
             return self._call(data, count)
         if kind == "thinking":
-            return count(as_text(data.get("thinking"))) + 15
+            return count(as_text(data.get("thinking"))) + self.framing.thinking_block
         if kind == "image":
             return media.image_tokens(data, is_high_resolution=bool(self.version and self.version >= (4, 7)))
         if kind == "document" and dig(data, "source", "type") not in ("text", "content"):
@@ -88,12 +114,10 @@ class Counter(Struct, frozen=True, eq=False):
             f'<parameter name="{key}">{value if isinstance(value, str) else json.dumps(value)}</parameter>\n'
             for key, value in inputs.items()
         ]
-        frame = self._by_version(other=0, to_4_6=31, at_4_7=31, from_4_8=17)
-        per_input = self._by_version(other=0, to_4_6=6, at_4_7=6, from_4_8=0)
         return (
             count(f'<invoke name="{data.get("name")}">\n{"".join(lines)}</invoke>')
-            + frame
-            + per_input * len(inputs)
+            + self.framing.call
+            + self.framing.call_input * len(inputs)
         )
 
 
@@ -115,12 +139,12 @@ def tool_preamble(model: ClaudeModel | None, settings: Json) -> int:
     is_forced = dig(settings, "tool_choice", "type") in ("any", "tool")
     thinks_between_calls = model.version == (4, 5) and dig(settings, "thinking", "type") == "enabled"
     tokens = model.forced_tool_preamble if is_forced else model.tool_preamble
-    return tokens + 150 * thinks_between_calls
+    return tokens + FRAMINGS[4, 5].thinking_with_tools * thinks_between_calls
 
 
 @cache
-def _vocabulary(version: str) -> ClaudeVocabulary:
-    return ClaudeVocabulary(version)
+def _vocabulary(version: str) -> EncodedTextCounter:
+    return EncodedTextCounter(version)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Estimate tokens from a text's mix of characters, where no vocabulary is at hand."""
 
 import string
+from collections.abc import Iterator
 
 _CLASSES = {
     **dict.fromkeys(string.ascii_lowercase, "a"),
@@ -9,17 +10,21 @@ _CLASSES = {
     **dict.fromkeys("\t\r\n", "\n"),
     " ": " ",
 }
-_TO_CLASSES = bytes(ord(_CLASSES.get(chr(byte), "u" if byte > 127 else ".")) for byte in range(256))
+TO_CLASSES = bytes(ord(_CLASSES.get(chr(byte), "u" if byte > 127 else ".")) for byte in range(256))
 _FEATURES = (b"a", b"A", b"0", b".", b"\n", b"u", b" a", b".a")
 
 # Tokens per feature: a non-negative least-squares fit to ctok on prompts, tools, code and Chinese prose.
+# To refit these and the share below: python -m tests.measure.refit estimate CAPTURE...
 WEIGHTS_TO_4_6 = (0.108, 0.699, 1.002, 0.291, 1.256, 0.421, 0.608, 1.665)
 WEIGHTS_FROM_4_7 = (0.211, 1.255, 0.979, 0.425, 1.404, 0.432, 0.563, 1.577)
 # GLM, GPT and Gemini report about this share of the older Claude count.
-WEIGHTS_OTHER = tuple(0.87 * weight for weight in WEIGHTS_TO_4_6)
+OTHERS_SHARE = 0.87
+WEIGHTS_OTHER = tuple(OTHERS_SHARE * weight for weight in WEIGHTS_TO_4_6)
+
+
+def features(text: str) -> Iterator[int]:
+    return map(text.encode().translate(TO_CLASSES).count, _FEATURES)
 
 
 def estimate_tokens(text: str, weights: tuple[float, ...]) -> int:
-    classes = text.encode().translate(_TO_CLASSES)
-    total = sum(map(float.__mul__, weights, map(classes.count, _FEATURES)))
-    return max(round(total), bool(text))
+    return max(round(sum(map(float.__mul__, weights, features(text)))), bool(text))
