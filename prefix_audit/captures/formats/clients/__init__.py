@@ -1,5 +1,5 @@
 """The logs that coding agents keep of their own requests."""
 
-from prefix_audit.captures.formats.clients import raw_bodies, transcript
+from prefix_audit.captures.formats.clients import codex, raw_bodies, transcript
 
-CLIENT_FORMATS = [transcript.FORMAT, raw_bodies.FORMAT]
+CLIENT_FORMATS = [transcript.FORMAT, codex.FORMAT, raw_bodies.FORMAT]
