@@ -1,7 +1,6 @@
 """Write files whole or not at all."""
 
 import os
-import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -32,7 +31,7 @@ def write_atomically(
                 stream.writelines(chunks)
             return
         target = path.resolve()
-        draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+        draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
         mode = 0o600 if private else target.stat().st_mode & 0o777 if target.exists() else 0o666
         _drafts.add(draft)
         try:
