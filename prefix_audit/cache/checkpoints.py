@@ -46,12 +46,14 @@ class Checkpoints:
         # A span serves if it reaches back before the window of the first new token.
         needed = max(1, shared + slack - self._window)
         if is_continued or (self._window and live.first < needed):
-            end = shared
+            first, end = live.first, shared
         else:
             live = next((each for each in reversed(memory.checkpoints) if each.first < needed), Span(0, 0))
             end = min(shared, max(0, live.end - bool(self._window)))
+            # What follows overwrites the restored cells that lie before the window.
+            first = max(0, end - self._window + 1) if self._window else live.first
         kept = bisect_right(memory.checkpoints, end + 1, key=attrgetter("end"))
-        return Memory(Span(live.first, end), memory.checkpoints[:kept])
+        return Memory(Span(first, end), memory.checkpoints[:kept])
 
     def read(self, memory: Memory, prompt: Comparable) -> Memory:
         """Read the rest of a prompt."""
