@@ -103,7 +103,7 @@ def _system_text(request: Request, profile: Profile, *, hoists: bool) -> str:
     return (profile.system_separator if request.dialect == "anthropic" else "\n").join(filter(None, texts))
 
 
-def _as_the_server_takes_it(request: Request, profile: Profile, later_system: str) -> Request:
+def as_the_server_takes_it(request: Request, profile: Profile, later_system: str) -> Request:
     text = _system_text(request, profile, hoists=later_system == "hoisted")
     kept = [each for each in request.messages if later_system == "in_place" or each.role not in SYSTEM_ROLES]
     return structs.replace(request, system=[text_block(text)] if text else [], messages=kept)
@@ -208,11 +208,11 @@ class TemplateRenderer:
     def _serve(self, request: Request, profile: Profile, time: float) -> tuple[bytes, int]:
         later_system = "in_place" if profile.hoists_refused_system else profile.later_system
         with suppress(TemplateError):
-            return self._render(_as_the_server_takes_it(request, profile, later_system), profile, time)
+            return self._render(as_the_server_takes_it(request, profile, later_system), profile, time)
         # Most refusals are of a later system message, which a finding reports.
         if not profile.hoists_refused_system:
             steps.rewrite_roles(request, ("user", "assistant"))
-        return self._render(_as_the_server_takes_it(request, profile, "hoisted"), profile, time)
+        return self._render(as_the_server_takes_it(request, profile, "hoisted"), profile, time)
 
     def prompt(self, exchange: Exchange, profile: Profile, fixes: Fixes, partition: object) -> TokenPrompt:
         assert exchange.body is not None
