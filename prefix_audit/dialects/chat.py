@@ -80,19 +80,23 @@ def _render_results(results: list[Block], extra: Json) -> tuple[list[Json], list
     return messages, media
 
 
+def _render_call(block: Block, is_native: bool) -> Json:
+    call = {"id": block.data.get("id"), "type": "function", "function": openai_parts.render_call(block)}
+    return openai_parts.marked(block.as_sent if is_native and block.native else call, block, is_content=False)
+
+
+def _render_tool(tool: Block) -> Json:
+    function = {"type": "function", "function": openai_parts.render_function(tool)}
+    return openai_parts.marked(function if "input_schema" in tool.data else tool.data, tool, is_content=False)
+
+
 def _render_message(message: Message, is_native: bool, style: base.Style) -> Iterator[Json]:
     extra = message.extra if is_native else {}
     if thoughts := [as_text(each.data.get("thinking")) for each in message.blocks if each.type == "thinking"]:
         extra = extra | present(reasoning_content="\n".join(thoughts) if style.takes_reasoning else None)
     results, media = _render_results([each for each in message.blocks if each.type == "tool_result"], extra)
     yield from results
-    calls = [
-        block.as_sent
-        if is_native and block.native
-        else {"id": block.data.get("id"), "type": "function", "function": openai_parts.render_call(block)}
-        for block in message.blocks
-        if block.type == "tool_use"
-    ]
+    calls = [_render_call(block, is_native) for block in message.blocks if block.type == "tool_use"]
     left_out = ("tool_use", "tool_result", *(() if is_native else THINKING_TYPES))
     blocks = media + [block for block in message.blocks if block.type not in left_out]
     if blocks or calls or ((is_native or extra) and not results):
@@ -121,17 +125,11 @@ def _render(request: Request, style: base.Style) -> Json:
     # Responses gives each call an item of its own; Chat wants a turn's calls in one message.
     turns = base.merged_turns(request.messages) if request.dialect == "responses" else request.messages
     messages += [each for message in turns for each in _render_message(message, is_native, style)]
-    tools = [
-        {"type": "function", "function": openai_parts.render_function(tool)}
-        if "input_schema" in tool.data
-        else tool.data
-        for tool in request.tools
-    ]
     return {
         "model": request.model,
         **(request.extra if is_native else _translated_settings(request.settings)),
         **openai_parts.render_choice(request, is_native=is_native, is_nested=True),
-        **present(tools=tools or None),
+        **present(cache_control=request.marker, tools=list(map(_render_tool, request.tools)) or None),
         "messages": messages,
     }
 

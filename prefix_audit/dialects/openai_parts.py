@@ -7,6 +7,7 @@ from prefix_audit.jsonio import Json, as_object, as_text, dig, present, without
 from prefix_audit.prefix.ir import Block, Request, Slot, result_parts, with_slots
 
 _MARKER_FIELDS = ("prompt_cache_breakpoint", "cache_control")
+OPENAI_MARKER = {"mode": "explicit"}
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
 
@@ -28,7 +29,7 @@ def source_url(data: Json) -> str:
 def marker_of(raw: Json) -> Json | None:
     """Gateways such as OpenRouter take Anthropic's marker in these APIs too."""
     if raw.get("prompt_cache_breakpoint"):
-        return {"type": "ephemeral"}
+        return OPENAI_MARKER
     return as_object(raw.get("cache_control")) or None
 
 
@@ -36,8 +37,11 @@ def unmarked(raw: Json) -> Json:
     return without(raw, *_MARKER_FIELDS)
 
 
-def marked(part: Json, block: Block) -> Json:
-    return part | {"prompt_cache_breakpoint": {"mode": "explicit"}} if block.marker else part
+def marked(raw: Json, block: Block, *, is_content: bool = True) -> Json:
+    """OpenAI's marker stands on content only; Anthropic's on a tool or a call too."""
+    if block.marker == OPENAI_MARKER:
+        return raw | {"prompt_cache_breakpoint": dict(OPENAI_MARKER)} if is_content else raw
+    return raw | present(cache_control=block.marker)
 
 
 def parse_part(raw: Json, place: str) -> Block:

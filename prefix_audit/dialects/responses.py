@@ -164,7 +164,7 @@ def _render(request: Request, style: base.Style) -> Json:
         "model": request.model,
         **(request.extra if is_native else _translated_settings(request.settings)),
         **openai_parts.render_choice(request, is_native=is_native, is_nested=False),
-        **present(tools=tools or None, instructions=instructions),
+        **present(cache_control=request.marker, tools=tools or None, instructions=instructions),
         "input": [*_render_tools_items(in_items), *items],
     }
 

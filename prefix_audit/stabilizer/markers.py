@@ -1,8 +1,14 @@
 """Leave a request with the cache markers that its target accepts, and no others."""
 
 from prefix_audit.cache.profiles import Profile
+from prefix_audit.dialects.openai_parts import OPENAI_MARKER
 from prefix_audit.jsonio import present
 from prefix_audit.prefix.ir import Request, can_carry_marker
+
+
+def _takes_anthropic_markers(profile: Profile) -> bool:
+    is_stated = profile.cache_boundary_policy == "anthropic_cache_control"
+    return is_stated or profile.follows_claude_rules or bool(profile.marked_ttl_seconds)
 
 
 def place_markers(request: Request, profile: Profile, dialect: str) -> None:
@@ -12,7 +18,9 @@ def place_markers(request: Request, profile: Profile, dialect: str) -> None:
     for block in blocks:
         block.marker = None
     whole_request, request.marker = request.marker, None
-    if not profile.supports_cache_control or not blocks:
+    # Claude needs markers whichever API a gateway reaches it through.
+    is_relayed = profile.follows_model and profile.follows_claude_rules and dialect == "chat"
+    if not (profile.supports_cache_control or is_relayed) or not blocks:
         return
     if whole_request and profile.follows_claude_rules and profile.allows_request_marker and not wanted:
         request.marker = whole_request
@@ -35,7 +43,10 @@ def place_markers(request: Request, profile: Profile, dialect: str) -> None:
     needs_hour = False
     for index in sorted(by_value[: profile.max_breakpoints - profile.marks_last_message], reverse=True):
         marker = markers[index]
-        if profile.anthropic_version or dialect != "anthropic":
+        if dialect in ("chat", "responses") and not _takes_anthropic_markers(profile):
+            blocks[index].marker = OPENAI_MARKER
+            continue
+        if profile.anthropic_version or dialect != "anthropic" or marker == OPENAI_MARKER:
             marker = {"type": "ephemeral"} | present(ttl=marker.get("ttl"))
         needs_hour = needs_hour or marker.get("ttl") == "1h"
         blocks[index].marker = marker | {"ttl": "1h"} if needs_hour else marker

@@ -13,7 +13,15 @@ from prefix_audit.dialects.base import stand_in_text
 from prefix_audit.jsonio import as_text, dig, parse_exactly
 from prefix_audit.prefix import dynamic
 from prefix_audit.prefix.canonical import canonical_tool, sorted_keys, tidy_lines, tool_sort_key
-from prefix_audit.prefix.ir import SYSTEM_ROLES, Arguments, Block, Message, Request, text_block
+from prefix_audit.prefix.ir import (
+    SYSTEM_ROLES,
+    Arguments,
+    Block,
+    Message,
+    Request,
+    can_carry_marker,
+    text_block,
+)
 from prefix_audit.prefix.sections import REMINDER_CLOSE, REMINDER_OPEN, cut_system
 from prefix_audit.prefix.segments import ATTRIBUTION
 
@@ -62,6 +70,19 @@ def take_attribution(request: Request) -> list[str]:
     return taken
 
 
+def _take_named_tool_lines(request: Request, patterns: tuple[str, ...]) -> list[str]:
+    """A description's values are mostly examples, so only the lines that the user names are taken."""
+    taken = {}
+    for tool in request.tools if patterns else ():
+        text, lines = as_text(tool.data.get("description")), list[str]()
+        for start, end, _ in reversed(list(dynamic.named_spans(text, patterns))):
+            lines.insert(0, f"{tool.name}: {text[start:end].strip()}")
+            text = text[:start] + text[end:]
+        if lines:
+            tool.data, taken[tool.name] = tool.data | {"description": text}, lines
+    return [line for name in sorted(taken) for line in taken[name]]
+
+
 def move_dynamic_lines(request: Request, dynamic_lines: tuple[str, ...] = ()) -> int:
     """They go to a fixed place, so that a conversation that only grows still only grows.
 
@@ -77,6 +98,7 @@ def move_dynamic_lines(request: Request, dynamic_lines: tuple[str, ...] = ()) ->
         stable = "".join(each.text for each in sections if not each.is_dynamic)
         moved += lines
         blocks.append(_with_text(block, stable) if lines else block)
+    moved += _take_named_tool_lines(request, dynamic_lines)
     if moved:
         request.system, message = _without_empty(blocks), request.messages[first]
         is_context = [
@@ -102,8 +124,8 @@ def stabilize_tools(request: Request) -> None:
         Block(canonical_tool(tool.data), native=tool.native)
         for tool in sorted(request.tools, key=tool_sort_key)
     ]
-    if request.tools:
-        request.tools[-1].marker = marker
+    if last := next(filter(can_carry_marker, reversed(request.tools)), None):
+        last.marker = marker
 
 
 def sort_call_inputs(request: Request) -> None:
