@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint live fuzz bench docs
+.PHONY: demo test lint live live-litellm test-oldest fuzz bench docs
 
 demo: $(VENV)/.tool
 	@$(BIN)/prefix-audit profile fixtures/captures.jsonl
@@ -18,7 +18,15 @@ lint: $(VENV)/.dev
 
 # Needs llama-server on PATH, and downloads a tokenizer.
 live: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -s -m live
+	$(BIN)/python -m pytest -q -s -m live --ignore tests/live/test_litellm.py
+
+# LiteLLM's proxy needs older libraries than the newest, so it gets an environment of its own.
+live-litellm: $(VENV)-litellm/.proxy
+	$(VENV)-litellm/bin/python -m pytest -q -s -m live tests/live/test_litellm.py
+
+# The tests with each dependency at the lower end of its range.
+test-oldest: $(VENV)-oldest/.dev
+	$(VENV)-oldest/bin/python -m pytest -q
 
 fuzz: $(VENV)/.dev
 	FUZZ_EXAMPLES=10000 $(BIN)/python -m pytest -q tests/test_bad_input.py -k "survived or exact"
@@ -41,4 +49,15 @@ $(VENV)/.tool: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: $(VENV)/.tool
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@
+
+$(VENV)-litellm/.proxy: pyproject.toml
+	$(MAKE) $(@D)/bin/python VENV=$(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable . 'litellm[proxy]' hypothesis pytest
+	@touch $@
+
+$(VENV)-oldest/.dev: pyproject.toml
+	$(MAKE) $(@D)/bin/python VENV=$(@D)
+	sed -nE '/^dependencies/,/^]/s/^ *"([^>]+)>=([0-9.]+).*/\1==\2/p' $< >$(@D)/oldest.txt
+	$(@D)/bin/python -m pip install --quiet --no-compile --constraint $(@D)/oldest.txt --editable '.[dev]'
 	@touch $@
