@@ -31,7 +31,7 @@ class Config(Struct, forbid_unknown_fields=True):
     chat_template: str | None = None
     scope: str = ""
     allow_names: list[str] = []
-    # Patterns for further lines of system text that `stabilize` moves.
+    # Patterns for further lines of system text or tools that `stabilize` moves.
     dynamic_lines: list[str] = []
     providers: dict[str, dict[str, Any]] = {}
     prices: dict[str, Rates] = {}

@@ -1,5 +1,6 @@
 """The prefix compiler, and the dialects that it renders."""
 
+import asyncio
 import copy
 import json
 
@@ -15,6 +16,7 @@ from prefix_audit.cache.profiles import Providers
 from prefix_audit.dialects.usage import parse_usage
 from prefix_audit.errors import AuditError
 from prefix_audit.stabilizer import stabilize
+from prefix_audit.stabilizer.gateway import Deployment, choose_target, restored_stream
 from tests.sdk_shapes import validate
 from tests.support import staged
 
@@ -256,3 +258,72 @@ def test_a_line_that_the_user_names_is_moved():
 def test_a_pattern_that_is_broken_or_takes_every_line_is_refused(pattern):
     with pytest.raises(AuditError, match="pattern 1"):
         stabilize(Conversation().body(), "anthropic", dynamic_lines=[pattern])
+
+
+def test_a_named_line_moves_out_of_system_text_and_tools():
+    def stabilized(number, *patterns):
+        talk = Conversation()
+        talk.system[2]["text"] += f"\nCredits left: {number}\nWater early."
+        talk.tools[1]["description"] += f"\nCredits left: {number + 1}"
+        return stabilize(talk.body(), "anthropic", dynamic_lines=patterns).body
+
+    assert stabilized(7)["system"] != stabilized(9)["system"]
+    one, other = stabilized(7, "^Credits left"), stabilized(9, "^Credits left")
+    assert (one["system"], one["tools"]) == (other["system"], other["tools"])
+    assert "Credits left: 7\nBash: Credits left: 8" in one["messages"][0]["content"][1]["text"]
+    assert stabilize(one, "anthropic", dynamic_lines=["^Credits left"]).body == one
+
+
+@pytest.mark.parametrize(
+    ("to", "model", "field", "other"),
+    [
+        ("openrouter", "anthropic/claude-sonnet-4.5", "cache_control", "prompt_cache_breakpoint"),
+        ("openai", "gpt-5.6", "prompt_cache_breakpoint", "cache_control"),
+    ],
+)
+def test_chat_completions_get_the_marker_that_their_model_reads(to, model, field, other):
+    written = json.dumps(stabilize(Conversation(model=model).body(), to, dialect="chat").body)
+    assert written.count(field) == 3 and other not in written
+
+
+@given(conversations(), st.sampled_from(Providers().names))
+def test_a_gateway_gets_the_clients_dialect_markers_and_fields(conversation, provider):
+    body = conversation[0][-1]
+    result = stabilize(body, provider, for_gateway=True).body
+    assert result.keys() == body.keys() and "input_schema" in result["tools"][0]
+    assert json.dumps(result).count("cache_control") == 3
+
+
+@pytest.mark.parametrize(
+    ("deployments", "target"),
+    [
+        ([("anthropic", "claude-opus-5-5")] * 2, "anthropic"),
+        (
+            [("anthropic", "claude-opus-5-5"), ("bedrock", "us.anthropic.claude-opus-5-5")],
+            "anthropic-compatible",
+        ),
+        ([("anthropic", "claude-opus-5-5", "http://relay.example")], "anthropic-compatible"),
+        ([("bedrock", "amazon.nova-pro-v1:0")], "openai-compatible"),
+        ([("openai", "qwen3", "http://gpu.example/v1")], "openai-compatible"),
+        ([("openai", "deepseek-chat", "https://api.deepseek.com/v1")], "deepseek"),
+        ([("hosted_vllm", "qwen3", "http://gpu.example/v1")], "vllm"),
+    ],
+)
+def test_a_gateways_target_suits_every_deployment(deployments, target):
+    assert choose_target([Deployment(*each) for each in deployments], Providers()) == target
+
+
+@given(st.integers(1, 150))
+def test_a_streamed_name_is_restored_wherever_the_chunks_are_cut(size):
+    def events(name):
+        quoting = {"text": '{"name": "short_1"}'}
+        return f"data: {json.dumps({'name': name})}\n\ndata: {json.dumps(quoting)}".encode()
+
+    async def chunks():
+        for start in range(0, len(events("short_1")), size):
+            yield events("short_1")[start : start + size]
+
+    async def restored():
+        return b"".join([each async for each in restored_stream(chunks(), {"short_1": 'long."name"'})])
+
+    assert asyncio.run(restored()) == events('long."name"')

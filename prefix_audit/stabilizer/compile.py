@@ -57,10 +57,12 @@ def stabilize(
     url: str = "",
     providers: Providers | None = None,
     dynamic_lines: Sequence[str] = (),
+    for_gateway: bool = False,
 ) -> Stabilized:
     """Stabilize one request body of any dialect for the provider `to`. `body` is left unchanged.
 
-    `dynamic_lines` are regular expressions for further lines of system text that change between requests.
+    `dynamic_lines` are regular expressions for further lines of system text or tools that keep changing.
+    `for_gateway` leaves the dialect, the markers and the other fields to a gateway that will fit them.
     Raises ValueError for a body that is not a request, and AuditError for a bad target or pattern.
     """
     patterns = checked_patterns(dynamic_lines)
@@ -71,8 +73,11 @@ def stabilize(
     request = dialects.detect(body, url).parse(body)
     request.model = model or request.model or dialects.url_model(url)
     profile = (providers or _built_in_providers()).get(to, request.model)
-    dialect = targets.choose_dialect(request, profile, dialect, system_mode)
-    style = targets.choose_style(profile, dialect, system_mode)
+    if for_gateway:
+        dialect, style = request.dialect, targets.gateway_style(profile, request.dialect)
+    else:
+        dialect = targets.choose_dialect(request, profile, dialect, system_mode)
+        style = targets.choose_style(profile, dialect, system_mode)
     continues_thread = dig(body, "thread", "previous_message_id") or body.get("previous_response_id")
     continues_thread = continues_thread or request.extra.get("cachedContent")
     if continues_thread and dialect != request.dialect:
@@ -101,14 +106,16 @@ def stabilize(
     steps.stabilize_tools(request)
     steps.sort_call_inputs(request)
     rewrites = _rewrite_roles(request, profile, dialect, warnings)
-    place_markers(request, profile, dialect)
+    if not for_gateway:
+        place_markers(request, profile, dialect)
 
     if signed_prefix and signed_prefix != _signed_prefix(request):
         warnings.append(BOUND_THINKING)
     if originals:
         warnings.append("tool names were shortened: map the calls in replies back to the originals")
     rendered = dialects.DIALECTS[dialect].render(request, style)
-    rendered = targets.for_endpoint(rendered, request, profile, dialect)
+    if not for_gateway:
+        rendered = targets.for_endpoint(rendered, request, profile, dialect)
     return Stabilized(rendered, request.model, taken, moved, rewrites, reserved, originals, warnings)
 
 

@@ -40,6 +40,13 @@ def choose_style(profile: Profile, dialect: str, mode: SystemMode | None) -> Sty
     )
 
 
+def gateway_style(profile: Profile, dialect: str) -> Style:
+    """The spelling that a gateway can translate for any backend without losing a marker."""
+    takes_blocks = dialect == "anthropic" or profile.supports_system_content_blocks
+    mode = "instructions" if dialect == "responses" and not profile.supports_cache_control else ""
+    return Style(mode or ("developer_message" if dialect == "responses" else "messages_system"), takes_blocks)
+
+
 def _cache_key(request: Request) -> str:
     """The key separates caches, so it must outlast changes of tools and of the prompt's later parts."""
     words = " ".join(block.text for block in request.system).split()
