@@ -11,6 +11,7 @@ from prefix_audit.catalogue.data import Model, hosts, spelled_out
 _ROUTES = {
     "aws": "bedrock bedrock_converse bedrock_mantle amazon-bedrock",
     "azure": "azure_ai",
+    "cloudflare": "@cf",
     "fireworks": "fireworks_ai",
     "github-copilot": "github_copilot",
     "google": "gemini vertex vertex_ai vertex_ai_beta google-vertex",

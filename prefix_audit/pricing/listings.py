@@ -13,7 +13,7 @@ _API_NAMES = ("anthropic", "openai")
 # One profile serves two hosts with a list each, and the URL tells them apart.
 _SISTER_HOSTS = {("zai", "zhipuai"), ("openai", "azure")}
 # Nobody else can run these, so their maker's price holds behind any gateway.
-_CLOSED_MODEL = re.compile(r"claude|gpt-\d|o\d|gemini|grok")
+_CLOSED_MODEL = re.compile(r"claude|gpt-(?!oss)|o\d|gemini|grok")
 
 
 class Listing(Struct, frozen=True):
