@@ -1,6 +1,7 @@
-"""Split a byte stream into JSON records: lines, the items of an array, or whole documents."""
+"""Split a byte stream into JSON records: lines, the items of an array, whole documents or CSV rows."""
 
 import codecs
+import csv
 import io
 import json
 import re
@@ -22,9 +23,13 @@ UNUSABLE = (BadRecordError, RecursionError, orjson.JSONEncodeError)
 _CHUNK_BYTES = 4 * 2**20
 _ARRAY = re.compile(rb"\s*\[\s*(?:[{\]]|null)")
 # A HAR, or a page of an API's listing.
-_HAR = re.compile(rb'\s*\{\s*(?:"log"\s*:\s*\{|"data"\s*:\s*\[)')
-_HAR_ENTRIES = re.compile(rb'(?:"entries"|\A\s*\{\s*"data")\s*:\s*\[')
+_HAR = re.compile(rb'\s*\{\s*(?:"log"\s*:\s*\{|"(?:data|logs)"\s*:\s*\[)')
+_HAR_ENTRIES = re.compile(rb'(?:"entries"|\A\s*\{\s*"(?:data|logs)")\s*:\s*\[')
 _SPREAD_OVER_LINES = re.compile(rb'\s*\{(?:[ \t]*\r?\n\s*"|[^\n]*[,\[{][ \t]*\r?\n[ \t]+\S)')
+# Three column names or more. A spreadsheet may have put a title or empty rows above them.
+_CSV_HEADER = re.compile(
+    rb'^(?:"?[\w@.]*"?([,;\t]) ?)(?:"?[\w@.]+"? ?\1 ?){2,}"?[\w@.]*"?[,;\t]*\r?$', re.MULTILINE
+)
 _UNFINISHED = re.compile(r"[\w.+\\-]{0,12}\Z")
 _BETWEEN_VALUES = re.compile(r"[ \t\r\n,\[\]]*")
 # Read as Latin-1, bytes keep their offsets, so the standard scanner can say where a value ends.
@@ -45,8 +50,11 @@ def _check_size(size: int) -> None:
         raise LimitError(f"a record is larger than the limit of {MAX_RECORD_BYTES // 2**20} MiB")
 
 
-def records(stream: IO[bytes]) -> Iterator[bytes]:
-    """Each record in turn, blank lines included. BadRecordError means that the rest cannot be read."""
+def records(stream: IO[bytes]) -> Iterator[bytes | str]:
+    """Each record in turn, blank lines included, or as text the reason why one is unusable.
+
+    BadRecordError means that the rest cannot be read.
+    """
     head = stream.read(4096).removeprefix(codecs.BOM_UTF8)
     encoding = json.detect_encoding(head)
     if encoding.startswith(("utf-16", "utf-32")):
@@ -57,7 +65,32 @@ def records(stream: IO[bytes]) -> Iterator[bytes]:
         return _har_entries(stream, head)
     if _ARRAY.match(head) or _SPREAD_OVER_LINES.match(head):
         return _values(stream, head, is_array=bool(_ARRAY.match(head)))
+    if b"{" not in head.partition(b"\n")[0] and (header := _CSV_HEADER.search(head)):
+        above = head.count(b"\n", 0, header.start())
+        return chain([b""] * above, _rows(_lines(stream, head[header.start() :]), header[1].decode()))
     return _lines(stream, head)
+
+
+def _rows(lines: Iterator[bytes], delimiter: str) -> Iterator[bytes | str]:
+    """Each row as an object. Blanks stand for a row's further lines, so that places are line numbers."""
+    csv.field_size_limit(MAX_RECORD_BYTES)
+    reader = csv.reader((line.decode(errors="replace") for line in lines), delimiter=delimiter, strict=True)
+    names: list[str] = []
+    done = 0
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            names = names or cells
+            if cells == names or not any(cells):
+                yield b""
+            elif len(cells) < len(names) or any(cells[len(names) :]):
+                yield f"the row has {len(cells)} columns, and the header has {len(names)}"
+            else:
+                yield orjson.dumps({name: cell or None for name, cell in zip(names, cells, strict=False)})
+            yield from [b""] * (reader.line_num - done - 1)
+            done = reader.line_num
+    except csv.Error:
+        raise BadRecordError("not valid CSV, or cut off inside quotes, so the rest is unread") from None
 
 
 def _lines(stream: IO[bytes], head: bytes) -> Iterator[bytes]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from prefix_audit.captures.exchange import Exchange, Skipped, field_at
 from prefix_audit.captures.formats.base import Context, Format, Found, Reader
-from prefix_audit.captures.reply import Reply
 from prefix_audit.dialects.usage import Usage, parse_usage
 from prefix_audit.errors import AuditError
 from prefix_audit.jsonio import Json, as_object
@@ -13,7 +12,7 @@ from prefix_audit.jsonio import Json, as_object
 Read = Callable[[Json, Context], Found | None]
 
 
-def named_usage(record: Json, context: Context, reply: Reply) -> Usage | None:
+def named_usage(record: Json, context: Context) -> Usage | None:
     if not context.fields.usage:
         return None
     return parse_usage(as_object(context.decoder.embedded(field_at(record, context.fields.usage))))
@@ -36,7 +35,7 @@ class _CheckedReader(Reader):
             is_request = isinstance(item, Exchange) and (item.body is not None or item.is_usage_only)
             if is_request and isinstance(item, Exchange) and not item.reply.has_failed:
                 if context.fields.usage:
-                    self._note("--usage-field", named_usage(item.record, context, item.reply))
+                    self._note("--usage-field", named_usage(item.record, context))
                 if context.fields.time:
                     self._note("--time-field", item.started)
             yield item

@@ -112,7 +112,7 @@ def _reply(record: Json, response: Json, context: Context) -> tuple[int | None, 
     status = next(filter(None, map(parse_status, stated)), None)
     has_failed = status >= 300 if status else any(map(is_failure, stated)) or record.get("success") is False
     reply = read_reply(_first(response, _RESPONSE_BODY) or _first(record, _RESPONSE), has_failed=has_failed)
-    reply.usage = named_usage(record, context, reply) or reply.usage
+    reply.usage = named_usage(record, context) or reply.usage
     if not reply.usage and (usage := record.get("usage") or response.get("usage")):
         reply.usage = parse_usage(as_object(context.decoder.embedded(usage)))
     if (ttft_ms := parse_amount(record.get("ttft_ms", response.get("ttft_ms")))) is not None:

@@ -1,5 +1,10 @@
 """The logs of gateways, tracing tools and clouds."""
 
-from prefix_audit.captures.formats.gateways import litellm
+from prefix_audit.captures.formats.gateways import bedrock, claude_code_router, exports, litellm, otlp
 
-GATEWAY_FORMATS = [litellm.SPEND.format(), litellm.PAYLOAD.format()]
+GATEWAY_FORMATS = [
+    *(layout.format() for layout in (litellm.SPEND, litellm.PAYLOAD, *exports.LAYOUTS)),
+    *bedrock.FORMATS,
+    otlp.FORMAT,
+    claude_code_router.FORMAT,
+]

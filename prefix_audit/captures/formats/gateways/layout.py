@@ -36,6 +36,8 @@ from prefix_audit.jsonio import Json, as_object, as_text, dig, exact_json, prese
 Place = str | Callable[[Json], Any]
 # What LiteLLM leaves where it shortened a value, in its own logs and in those that it feeds.
 _CUT_MARKS = (b"(litellm_truncated ", b"base64_data truncated: ", b"...truncated by litellm")
+_EMPTY: tuple[Any, ...] = ("", {}, [], "{}")
+CUT_REQUEST = "its request is cut off"
 _REDACTED = "redacted-by-litellm"
 
 
@@ -85,11 +87,13 @@ class Layout(Struct, frozen=True, kw_only=True):
     note: str = ""
     sticky_setting: str = ""
 
-    def format(self, **facts: Any) -> Format:
+    def format(self) -> Format:
         return checked_format(
             self.name,
             lambda record, context: [self.exchange(record, context)] if self.is_mine(record) else None,
-            **{"recognise": self.is_mine, "note": self.note, "sticky_setting": self.sticky_setting} | facts,
+            recognise=self.is_mine,
+            note=self.note,
+            sticky_setting=self.sticky_setting,
         )
 
     def exchange(self, record: Json, context: Context) -> Exchange:
@@ -137,7 +141,7 @@ class Layout(Struct, frozen=True, kw_only=True):
         reply = read_reply(response)
         reply.id = reply.id or text_at(record, self.reply_id)
         reply.usage = (
-            named_usage(record, context, reply)
+            named_usage(record, context)
             or reply.usage
             or parse_usage(as_object(parsed(at(record, self.usage))))
             or parse_usage(self._counts(record))
@@ -145,12 +149,25 @@ class Layout(Struct, frozen=True, kw_only=True):
         return parse_status(stated) or (None if stated is None else 200), reply
 
     def _counts(self, record: Json) -> Json:
+        total, uncached, read, write, output = (
+            parse_amount(at(record, place))
+            for place in (
+                self.total_input,
+                self.uncached_input,
+                self.cache_read,
+                self.cache_write,
+                self.output,
+            )
+        )
+        if total is not None and total < (read or 0) + (write or 0):
+            # Some tracing libraries pass on Anthropic's input count as the total.
+            total, uncached = None, total
         return present(
-            prompt_tokens=parse_amount(at(record, self.total_input)),
-            input_tokens=parse_amount(at(record, self.uncached_input)),
-            cache_read_input_tokens=parse_amount(at(record, self.cache_read)),
-            cache_creation_input_tokens=parse_amount(at(record, self.cache_write)),
-            output_tokens=parse_amount(at(record, self.output)),
+            prompt_tokens=total,
+            input_tokens=uncached,
+            cache_read_input_tokens=read,
+            cache_creation_input_tokens=write,
+            output_tokens=output,
         )
 
     def _body(self, record: Json, context: Context) -> tuple[Json | None, frozenset[BlindSpot]]:
@@ -166,7 +183,7 @@ class Layout(Struct, frozen=True, kw_only=True):
         text, found = exact_json(body), set(self.blind_spots)
         if any(mark in text for mark in _CUT_MARKS):
             found.add(BlindSpot.TRUNCATED_STRINGS)
-        if self.may_omit_system(record) and not _has_system(body):
+        if self.may_omit_system(record) and (not _has_system(body) or _lacks_tools(body, text)):
             found.add(BlindSpot.SYSTEM_PROMPT)
         if self.may_omit_markers(record) and b'"cache_control"' not in text:
             found.add(BlindSpot.MARKERS)
@@ -196,6 +213,10 @@ def _has_system(body: Json) -> bool:
     )
 
 
+def _lacks_tools(body: Json, text: bytes) -> bool:
+    return "tools" not in body and (b'"tool_use"' in text or b'"tool_calls"' in text)
+
+
 def assemble(model: str, messages: Any, settings: Json, url: str = "") -> Json | None:
     """A request from logged messages. Logs put a Messages request's system prompt first among them."""
     if not isinstance(messages, list) or not all(as_text(dig(each, "role")) for each in messages):
@@ -218,20 +239,29 @@ def parsed(value: Any) -> Any:
     return _parsed_text(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
 
 
+def whole(value: Any) -> Any:
+    """Like `parsed`, for a part of a request: text that only begins as JSON was cut off."""
+    if isinstance(result := parsed(value), str) and result.startswith(("{", "[")):
+        raise BadRecordError(CUT_REQUEST)
+    return result
+
+
 @cache
-def _paths(place: str) -> list[list[str]]:
-    return [path.split(".") for path in place.split()]
+def _paths(place: str) -> list[tuple[str, list[str]]]:
+    return [(path, path.split(".")) for path in place.split()]
 
 
 def at(record: Json, place: Place) -> Any:
     if not isinstance(place, str):
         return place(record)
-    for path in _paths(place):
-        value: Any = record
-        for key in path:
-            holder = value if isinstance(value, dict) else parsed(value)
-            value = holder.get(key) if isinstance(holder, dict) else None
-        if value not in (None, "", {}, [], "{}"):
+    for path, keys in _paths(place):
+        value = record.get(path)
+        if value is None and keys[0] in record:
+            value = record
+            for key in keys:
+                holder = value if isinstance(value, dict) else parsed(value)
+                value = holder.get(key) if isinstance(holder, dict) else None
+        if value is not None and value not in _EMPTY:
             return value
     return None
 

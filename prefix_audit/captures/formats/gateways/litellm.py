@@ -7,7 +7,15 @@ from msgspec import structs
 from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.captures.exchange import parse_headers, parse_status, session_in
 from prefix_audit.captures.formats.base import Context
-from prefix_audit.captures.formats.gateways.layout import Layout, assemble, at, is_true, parsed, text_at
+from prefix_audit.captures.formats.gateways.layout import (
+    Layout,
+    assemble,
+    at,
+    is_true,
+    parsed,
+    text_at,
+    whole,
+)
 from prefix_audit.captures.origin import LITELLM
 from prefix_audit.dialects import base, openai_parts
 from prefix_audit.jsonio import Json, as_object, present
@@ -45,7 +53,7 @@ def _status(record: Json) -> object:
 
 
 def _payload_body(record: Json, context: Context) -> Json | None:
-    endpoint, messages = _endpoint(record), parsed(record.get("messages"))
+    endpoint, messages = _endpoint(record), whole(record.get("messages"))
     settings, model = as_object(parsed(record.get("model_parameters"))), text_at(record, "model")
     if endpoint == _RESPONSES:
         return settings | {"model": model, "input": messages} if isinstance(messages, list) else None
