@@ -14,6 +14,7 @@ from prefix_audit.privacy.names import Namer
 
 STDIN = "-"
 _LAYOUTS = {name: each.folder for name, each in FORMATS.items() if each.folder}
+_SIDE_FILES = re.compile("|".join(each.side_files for each in FORMATS.values() if each.side_files))
 
 
 class Input(Struct, frozen=True):
@@ -37,7 +38,7 @@ class Input(Struct, frozen=True):
 
     @property
     def is_pipe(self) -> bool:
-        return self.path == STDIN or not (self.folder_format or Path(self.path).is_file())
+        return self.path == STDIN or (self.was_typed and not Path(self.path).is_file())
 
 
 def is_raw_body(path: Path) -> bool:
@@ -47,7 +48,20 @@ def is_raw_body(path: Path) -> bool:
 
 def default_folder() -> Path:
     """Where Claude Code keeps its transcripts."""
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").expanduser() / "projects"
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser() / "projects"
+
+
+def _default_inputs(namer: Namer) -> list[Input]:
+    # The real path has the user's name in it.
+    label = "$CLAUDE_CONFIG_DIR/projects" if os.environ.get("CLAUDE_CONFIG_DIR") else "~/.claude/projects"
+    help = "name a capture, or set CLAUDE_CONFIG_DIR to the folder that holds Claude Code's `projects`"
+    try:
+        inputs = list(_walk(default_folder(), label, namer, set())) if default_folder().is_dir() else []
+    except OSError as error:
+        raise AuditError(f"cannot read something in {label}: {error.strerror}") from None
+    if not inputs:
+        raise AuditError(f"no capture was named, and there are no transcripts in {label}", help)
+    return inputs
 
 
 def label_inside(file: Path, namer: Namer) -> str:
@@ -56,22 +70,29 @@ def label_inside(file: Path, namer: Namer) -> str:
 
 
 def find_inputs(arguments: Sequence[str], namer: Namer) -> list[Input]:
+    """No argument stands for Claude Code's own transcripts."""
+    if not arguments:
+        return _default_inputs(namer)
     inputs: dict[Path, Input] = {}
     # A shell's `bodies/*` names thousands of files in one folder, which is looked at once.
     format_of, whole_folders = cache(_folder_format), set()
-    for argument in arguments:
+    for argument in [each for each in arguments if not _is_side_file(Path(each))] or arguments:
         path = Path(argument)
         if path.parent in whole_folders and is_raw_body(path):
             continue
         try:
             for found in _expand(argument, namer, format_of):
-                inputs.setdefault(Path(found.path).resolve(), found)
+                inputs.setdefault(Path(os.path.realpath(found.path)), found)
                 if found.folder_format:
                     whole_folders.add(Path(found.path))
         except OSError as error:
             inside = "" if error.filename in (argument, str(path)) else "something in "
             raise AuditError(f"cannot read {inside}{argument}: {error.strerror}") from None
     return [found for path, found in inputs.items() if not (is_raw_body(path) and path.parent in inputs)]
+
+
+def _is_side_file(path: Path) -> bool:
+    return bool(_SIDE_FILES.search(f"/{path.as_posix()}"))
 
 
 def _folder_format(folder: Path) -> str:
@@ -116,7 +137,11 @@ def _walk(folder: Path, label: str, namer: Namer, visited: set[Path]) -> Iterato
         yield Input(str(folder), label, was_typed=False, folder_format=name)
         paths = [path for path in paths if not is_raw_body(path)]
     for path in sorted(paths, key=lambda path: (path.is_dir(), _natural_order(path.name))):
+        if _is_side_file(path):
+            continue
         if path.is_dir():
             yield from () if path.resolve() in visited else _walk(path, label, namer, visited)
-        elif path.is_file() or (path.suffix == ".jsonl" and not path.exists()):
+        elif path.is_file():
             yield Input(str(path), label_inside(path, namer), path.stat().st_size, was_typed=False)
+        elif not path.exists():
+            yield Input(str(path), label_inside(path, namer), was_typed=False)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from prefix_audit.captures import framing
 from prefix_audit.captures.decode import Decoder
@@ -15,6 +15,7 @@ from prefix_audit.captures.inputs import STDIN, Input
 from prefix_audit.errors import AuditError, BadRecordError
 
 DAMAGED = "damaged, or not compressed as its name says, so the rest is unread"
+MISSING = "the file is gone, or is a link to one that is"
 # A compression bomb is one endless record, or an endless run of useless ones.
 _MOST_USELESS_RECORDS, _MOST_USELESS_BYTES = 100_000, 512 * 2**20
 _MOST_VALUES = 5_000_000
@@ -53,9 +54,14 @@ class Records:
         for record in self._frames():
             self.count += 1
             # A repeated or a huge line is held against the limits first.
-            is_ordinary = isinstance(record, bytes) and len(record) <= 2 * _MOST_VALUES and record != previous
-            if self.take_line and is_ordinary and self.take_line(cast("bytes", record), self.count):
-                previous, self._useless_records, self._useless_bytes = cast("bytes", record), 0, 0
+            if (
+                self.take_line
+                and isinstance(record, bytes)
+                and len(record) <= 2 * _MOST_VALUES
+                and record != previous
+                and self.take_line(record, self.count)
+            ):
+                previous, self._useless_records, self._useless_bytes = record, 0, 0
                 continue
             place = Source(self._source.label, self.count)
             if isinstance(record, str):
@@ -95,6 +101,9 @@ class Records:
     def _frames(self) -> Iterator[bytes | str]:
         """The last item is the reason, if the rest of the input cannot be read."""
         source = self._source
+        if not source.was_typed and not Path(source.path).exists():
+            yield MISSING
+            return
         with ExitStack() as stack:
             raw = stack.enter_context(open_raw(source))
             try:

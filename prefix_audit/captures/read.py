@@ -1,6 +1,7 @@
 """Read one input into exchanges, and the records that had to be skipped."""
 
 from collections.abc import Iterator, Set
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ from prefix_audit.captures.formats.base import (
     Reader,
 )
 from prefix_audit.captures.inputs import Input, label_inside
-from prefix_audit.captures.parse import DAMAGED, Records
+from prefix_audit.captures.lookalikes import looks_like_a_log
+from prefix_audit.captures.parse import DAMAGED, MISSING, Records
 from prefix_audit.jsonio import Json
 from prefix_audit.privacy.names import Namer
 
@@ -44,12 +46,19 @@ def _shows_a_capture(skipped: Skipped, suffixes: set[str]) -> bool:
         return False
     if suffixes & _CAPTURE_SUFFIXES:
         return True
+    if skipped.reason == MISSING:
+        return bool(suffixes & {".json", ".log"})
     is_unreadable = skipped.reason in (framing.CUT_OFF, DAMAGED) or "save it as UTF-8" in skipped.reason
     return (
         skipped.reason != UNRECOGNISED
         if ".json" in suffixes
         else is_unreadable and bool(suffixes - {".txt", ".md"})
     )
+
+
+def _passed_over(first: Skipped) -> Skipped:
+    reason = UNRECOGNISED if first.reason == _OTHER_ROW else first.reason
+    return Skipped(first.source, f"the file looks like a log of requests, and none of it was read: {reason}")
 
 
 def _with_blind_spots(found: Found, format: Format, decoder: Decoder) -> Iterator[Exchange | Skipped]:
@@ -144,17 +153,17 @@ class CaptureReader:
             yield from items
             return
         # A folder also holds settings, notes and tool output.
-        held, suffixes = [], set(Path(source.path).suffixes)
+        held: list[Skipped] = []
+        suffixes = set(Path(source.path).suffixes)
         for item in items:
-            held.append(item)
             if not isinstance(item, Skipped) or _shows_a_capture(item, suffixes):
-                yield from held
-                yield from items
+                yield from chain(held, [item], items)
                 return
+            held.append(item)
             if len(held) > _MOST_HELD_ROWS:
                 break
         if held:
-            yield Ignored()
+            yield _passed_over(held[0]) if looks_like_a_log(Path(source.path)) else Ignored()
 
     def _read_file(self, source: Input, only_lines: Set[int] | None) -> Iterator[Exchange | Skipped]:
         records = Records(source, self._decoder, only_lines)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import orjson
 from msgspec import Struct
 
 from prefix_audit.captures.decode import Decoder
@@ -51,15 +50,9 @@ class Reader:
 class LineReader(Reader):
     """A reader that, once its format is recognised, gets the file's lines before they are parsed."""
 
-    context: Context
-
     def feed_line(self, line: bytes, number: int) -> bool:
         """Whether it took the line. Any other is parsed, repaired or reported as in every file."""
         raise NotImplementedError
-
-    def feed(self, record: Json, context: Context) -> Found | None:
-        self.context = context
-        return () if self.feed_line(orjson.dumps(record), context.source.line) else None
 
 
 # Each record of a file with its place, and Skipped for one that cannot be parsed.
@@ -85,6 +78,8 @@ class Format(Struct, frozen=True, kw_only=True):
     folder: FolderLayout | None = None
     # Parts a line that is not valid JSON, if this format's writer can leave several records on one.
     split_line: Callable[[bytes], list[bytes]] | None = None
+    # A pattern for the paths, written with `/`, of files and folders that lie beside its logs and are none.
+    side_files: str = ""
     # True of all its exchanges. A reader adds those that are true of only some.
     blind_spots: frozenset[BlindSpot] = frozenset()
     # What a report says about it.

@@ -75,6 +75,8 @@ def _counts(usage: Any) -> tuple[Any, ...]:
 
 
 class Rollout(LineReader):
+    _context: Context
+
     def __init__(self) -> None:
         self._meta: Json = {}
         self._settings: Json = {}
@@ -89,7 +91,7 @@ class Rollout(LineReader):
         self._copied_until: float | None = None
 
     def feed(self, record: Json, context: Context) -> Found | None:
-        self.context = context
+        self._context = context
         return () if self._add(record, context.source.line) else None
 
     def feed_line(self, line: bytes, number: int) -> bool:
@@ -225,7 +227,7 @@ class Rollout(LineReader):
         project = as_text(meta.get("cwd") or self._settings.get("cwd"))
         self._exchanges.append(
             Exchange(
-                Source(self.context.source.file, line),
+                Source(self._context.source.file, line),
                 NAME,
                 reply=Reply(reply_id, usage),
                 status=200,

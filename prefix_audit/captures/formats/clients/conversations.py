@@ -1,6 +1,7 @@
 """Follow a transcript's conversations: what each request comes after, and what happened in between."""
 
 import re
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -24,6 +25,15 @@ _SYSTEM_EVENTS = {
     "local_command": Event.SLASH_COMMAND,
 }
 _TOOL_EVENTS = {"Skill": Event.SKILL, "ToolSearch": Event.TOOL_SEARCH}
+# Neither the session's id nor the client's version changes while one process runs.
+_SETTING_EVENTS = {
+    "session": Event.RESUME,
+    "version": Event.RESUME,
+    "permission_mode": Event.PERMISSION_MODE,
+    "thinking": Event.SETTING,
+    "effort": Event.SETTING,
+    "speed": Event.SETTING,
+}
 _COMMAND = re.compile(r"<command-name>/?([^<]*)</command-name>")
 _SKILL_FOLDER = re.compile(r"Base directory for this skill: (?:.*[/\\])?(.+)")
 _CLIENTS_OWN_TEXT = ("<system-reminder>", "<local-command-", "<task-notification>", "<ide_")
@@ -32,10 +42,12 @@ _CLIENTS_OWN_TEXT = ("<system-reminder>", "<local-command-", "<task-notification
 class Settings(Struct, frozen=True, gc=False):
     """What a request was sent under. None is "not recorded"."""
 
-    # The session id and the client's version. Neither changes while one process runs.
-    process: tuple[str | None, str | None] | None = None
+    session: str | None = None
+    version: str | None = None
     permission_mode: str | None = None
-    choices: tuple[Any, ...] = ()
+    thinking: Any = None
+    effort: Any = None
+    speed: Any = None
 
 
 class Gap(Struct, gc=False):
@@ -64,16 +76,14 @@ class Conversation(Struct):
 
     def send(self, gap: Gap, reply_id: str, row: Row, speed: Any) -> tuple[Gap, tuple[Event, ...]]:
         """The gap after a new reply, and the events before its request."""
-        before, events = gap.settings, self.events
-        now = Settings(
-            (row.session_id, row.version), self.permission_mode, (self.thinking, row.effort, speed)
-        )
+        events = self.events
+        now = Settings(row.session_id, row.version, self.permission_mode, self.thinking, row.effort, speed)
         if gap.is_compacted:
             events.append(Event.COMPACTION)
         if gap.was_sent:
             events.append(Event.REWIND)
-        if gap.reply_id and now != before:
-            events += _changes(before, now)
+        if now != gap.settings:
+            events += _changes(gap.settings, now)
         gap.was_sent, self.events, self.skill = True, [], ""
         self.latest = Gap(reply_id, now, root=gap.root)
         return self.latest, tuple(dict.fromkeys(events)) if events else ()
@@ -142,17 +152,11 @@ class Conversation(Struct):
         return ContentKind.PROMPT, ""
 
 
-def _differ(before: Any, now: Any) -> bool:
-    return before is not None and now is not None and before != now
-
-
-def _changes(before: Settings, now: Settings) -> list[Event]:
-    changed = {
-        Event.RESUME: any(map(_differ, before.process or (), now.process or ())),
-        Event.PERMISSION_MODE: _differ(before.permission_mode, now.permission_mode),
-        Event.SETTING: any(map(_differ, before.choices, now.choices)),
-    }
-    return [event for event, has_changed in changed.items() if has_changed]
+def _changes(before: Settings, now: Settings) -> Iterator[Event]:
+    for name, event in _SETTING_EVENTS.items():
+        old, new = getattr(before, name), getattr(now, name)
+        if old != new and None not in (old, new):
+            yield event
 
 
 def _add_result(gap: Gap, block: Block, line: int, calls: dict[str, Block]) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import orjson
-from msgspec import Struct, ValidationError
+from msgspec import Struct
 
 from prefix_audit.captures.evidence import BlindSpot, Event
 from prefix_audit.captures.exchange import Exchange, Source
@@ -38,7 +38,7 @@ _ID_PREFIXES = {"msg_bdrk": "bedrock", "msg_vrtx": "vertex"}
 # The rows that carry neither an id nor a session.
 _LOOSE_ROWS = ("file-history-snapshot", "summary")
 _MESSAGE_ROWS = ("user", "assistant")
-_REQUEST_ROWS = ("api-request", "api-request-shape", "api-request-blob")
+_ROWS_OF_REQUESTS = frozenset({*_MESSAGE_ROWS, "api-request", "api-request-shape", "api-request-blob"})
 # The client's own helpers have ids such as `acompact-1f2e3d` and `aprompt_suggestion-1f2e3d`.
 _HELPER_ID = re.compile(r"a([a-z_]+)-[0-9a-f]+")
 _SUMMARY_CALL = "compact"
@@ -84,6 +84,8 @@ def _type_beside(path: str) -> str:
 
 
 class Transcript(LineReader):
+    _context: Context
+
     def __init__(self) -> None:
         self._gaps: dict[str | None, Gap] = {}
         self._conversations: dict[tuple[str | None, str | bool], Conversation] = {}
@@ -101,12 +103,10 @@ class Transcript(LineReader):
     def feed(self, record: Json, context: Context) -> Found | None:
         if not isinstance(record.get("type"), str) or not (_is_own_row(record) or "sessionId" in record):
             return None
-        self.context, record = context, with_usual_times(record)
-        for line in map(orjson.dumps, (record, essentials(record))):
-            with suppress(ValidationError):
-                self._take(decode_row(line), line, context.source.line)
-                return ()
-        if record["type"] in (*_MESSAGE_ROWS, "progress"):
+        self._context, usual = context, with_usual_times(record)
+        lines = (orjson.dumps(row) for row in (record, usual, essentials(usual)))
+        is_read = any(self.feed_line(line, context.source.line) for line in lines)
+        if not is_read and record["type"] in (*_MESSAGE_ROWS, "progress"):
             raise BadRecordError("a transcript's row has a field of the wrong type")
         return ()
 
@@ -115,56 +115,59 @@ class Transcript(LineReader):
             row = decode_row(line)
         except (ValueError, RecursionError):
             return False
-        if row.session_id or row.uuid:
-            self._take(row, line, number)
-            return True
-        return row.type in _LOOSE_ROWS
-
-    def _take(self, row: Row, line: bytes, number: int) -> None:
+        if not (row.uuid or row.session_id or row.parent_uuid != ""):
+            return row.type in _LOOSE_ROWS
         self._line = line
-        if row.type in _MESSAGE_ROWS:
+        if row.type in _ROWS_OF_REQUESTS:
             self._lines.append(line)
-        elif row.type in _REQUEST_ROWS:
-            self._lines.append(line)
-            self._has_requests = True
-            return
         self._add(row, number)
+        return True
 
-    def _add(self, row: Row, number: int, *, is_relayed: bool = False) -> None:
+    def _add(self, row: Row, number: int, is_relayed: bool = False) -> None:
+        kind, gaps = row.type, self._gaps
+        gap = gaps.get(row.parent_uuid or row.logical_parent_uuid)
+        if kind == "progress" and not (row.data and (row.data.message or row.data.hook_name == RESUME_HOOK)):
+            # Most rows only report that a tool is still running. Others may name them as their parent.
+            if gap and row.uuid:
+                gaps[row.uuid] = gap
+            return
         key = row.session_id, row.agent_id or bool(row.is_sidechain)
         conversation = self._conversations.get(key) or self._begin(key, row)
-        kind, is_copy = row.type, row.uuid in self._gaps
-        gap = self._gaps.get(row.parent_uuid or row.logical_parent_uuid)
-        is_linked = is_relayed or gap is not None
+        is_copy, is_linked = row.uuid in gaps, is_relayed or gap is not None
         if gap is None:
             gap = conversation.latest if is_relayed else self._unlinked(row, conversation)
-        if kind == "progress":
-            if row.data and (row.data.message or row.data.hook_name == RESUME_HOOK):
-                self._add_progress(row, conversation, number)
-        elif kind == "assistant":
+        if kind == "assistant":
             gap = self._add_reply(row, conversation, gap, number, is_linked=is_linked, is_copy=is_copy)
+        elif kind == "progress":
+            self._add_progress(row, conversation, number)
         elif is_copy:
             return
         elif kind == "user":
             gap = conversation.add_user(gap, row, number, self._calls)
-        elif kind == "system":
-            gap = conversation.add_system(gap, row)
-        elif kind == "attachment":
-            if row.attachment and row.attachment.get("type") == "model_call":
-                self._add_side_call(row, gap, number)
-            else:
-                conversation.add_attachment(gap, row, number)
-        elif row.permission_mode:
-            conversation.permission_mode = row.permission_mode
+        else:
+            gap = self._add_other(row, conversation, gap, number)
         if row.uuid and not is_copy:
-            self._gaps[row.uuid] = gap
+            gaps[row.uuid] = gap
             if kind != "progress":
                 gap.time = row.timestamp
+
+    def _add_other(self, row: Row, conversation: Conversation, gap: Gap, number: int) -> Gap:
+        if row.type == "system":
+            return conversation.add_system(gap, row)
+        if row.type == "api-request":
+            self._has_requests = True
+        elif dig(row.attachment, "type") == "model_call":
+            self._add_side_call(row, gap, number)
+        elif row.attachment:
+            conversation.add_attachment(gap, row, number)
+        elif row.permission_mode:
+            conversation.permission_mode = row.permission_mode
+        return gap
 
     def _begin(self, key: tuple[str | None, str | bool], row: Row) -> Conversation:
         if row.agent_id and row.agent_id not in self._agent_types:
             helper = _HELPER_ID.fullmatch(row.agent_id)
-            self._agent_types[row.agent_id] = helper[1] if helper else _type_beside(self.context.path)
+            self._agent_types[row.agent_id] = helper[1] if helper else _type_beside(self._context.path)
         return self._conversations.setdefault(key, Conversation())
 
     def _unlinked(self, row: Row, conversation: Conversation) -> Gap:
@@ -228,9 +231,9 @@ class Transcript(LineReader):
         answered = row.timestamp.timestamp() if row.timestamp else None
         started = gap.time.timestamp() if gap.time and is_linked else None
         if row.cwd and row.session_id not in self._owners:
-            self._owners[row.session_id] = {"project": _project(row.cwd, self.context.path)}
+            self._owners[row.session_id] = {"project": _project(row.cwd, self._context.path)}
         exchange = Exchange(
-            Source(self.context.source.file, number),
+            Source(self._context.source.file, number),
             NAME,
             reply=Reply(reply_id),
             status=200,
@@ -251,7 +254,7 @@ class Transcript(LineReader):
         )
         if answered and not started:
             exchange.blind_spots = _NO_START_TIME
-        if self.context.fields.keeps_records:
+        if self._context.fields.keeps_records:
             with suppress(ValueError):
                 exchange.record = orjson.loads(self._line)
         return exchange
@@ -297,6 +300,7 @@ FORMAT = Format(
     recognise=_is_own_row,
     reader=Transcript,
     split_line=split_line,
+    side_files=r"/agent-[^/]*\.meta\.json$|/sessions-index\.json$|/[0-9a-f-]{36}/tool-results$",
     blind_spots=_BLIND_SPOTS,
     note="Transcripts leave out most side calls, failed attempts and the attribution block. A full "
     "capture adds them, and gives buckets and causes where the client logged usage alone.",
