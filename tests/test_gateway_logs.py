@@ -453,3 +453,11 @@ def test_a_named_field_must_find_something_in_each_file(tool, record, option, va
 def test_an_ambiguous_time_is_reported_with_its_line(read):
     _, skipped = read(as_csv([OPENROUTER, OPENROUTER | {"created_at": "01/04/2027 09:00"}]))
     assert skipped.source.line == 3 and "ambiguous" in skipped.reason
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"tokens_prompt": "5,000"}, {"tokens_cached": "4.000"}, {"model_permaslug": "", "provider_name": ""}],
+)
+def test_a_spreadsheets_numbers_and_totals_are_not_billed(read, change):
+    assert [type(each) for each in read(as_csv([OPENROUTER, OPENROUTER | change]))] == [Exchange, Skipped]

@@ -26,10 +26,8 @@ _ARRAY = re.compile(rb"\s*\[\s*(?:[{\]]|null)")
 _HAR = re.compile(rb'\s*\{\s*(?:"log"\s*:\s*\{|"(?:data|logs)"\s*:\s*\[)')
 _HAR_ENTRIES = re.compile(rb'(?:"entries"|\A\s*\{\s*"(?:data|logs)")\s*:\s*\[')
 _SPREAD_OVER_LINES = re.compile(rb'\s*\{(?:[ \t]*\r?\n\s*"|[^\n]*[,\[{][ \t]*\r?\n[ \t]+\S)')
-# Three column names or more. A spreadsheet may have put a title or empty rows above them.
-_CSV_HEADER = re.compile(
-    rb'^(?:"?[\w@.]*"?([,;\t]) ?)(?:"?[\w@.]+"? ?\1 ?){2,}"?[\w@.]*"?[,;\t]*\r?$', re.MULTILINE
-)
+# Four column names or more. A spreadsheet may have put a title or empty rows above them.
+_CSV_HEADER = re.compile(rb'^ ?[\w@."]* ?([,;\t])(?: ?[\w@."]+ ?\1){2,} ?[\w@."]* ?[,;\t]*\r?$', re.MULTILINE)
 _UNFINISHED = re.compile(r"[\w.+\\-]{0,12}\Z")
 _BETWEEN_VALUES = re.compile(r"[ \t\r\n,\[\]]*")
 # Read as Latin-1, bytes keep their offsets, so the standard scanner can say where a value ends.

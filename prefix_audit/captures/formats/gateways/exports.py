@@ -163,13 +163,18 @@ LAYOUTS = (
     Layout(
         name=OPENROUTER,
         gateway=OPENROUTER,
-        is_mine=lambda record: "tokens_prompt" in record and "provider_name" in record,
+        # A row of totals names no model.
+        is_mine=lambda record: (
+            "tokens_prompt" in record
+            and "provider_name" in record
+            and bool(at(record, "model_permaslug model"))
+        ),
         total_input="native_tokens_prompt tokens_prompt",
         cache_read="native_tokens_cached tokens_cached",
         output="native_tokens_completion tokens_completion",
         usd=_openrouter_usd,
         # A call that failed has a row with no tokens.
-        status=lambda record: 200 if parse_amount(record["tokens_prompt"]) else "failed",
+        status=lambda record: "failed" if record["tokens_prompt"] in (None, 0, "0") else 200,
         started="created_at",
         first_token_ms="time_to_first_token_ms",
         model="model_permaslug model",

@@ -4,6 +4,7 @@ A place is written as dotted paths with spaces between them, and the first that 
 A path also leads through JSON that is stored as text, as exports of a database have it.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -38,6 +39,7 @@ Place = str | Callable[[Json], Any]
 _CUT_MARKS = (b"(litellm_truncated ", b"base64_data truncated: ", b"...truncated by litellm")
 _EMPTY: tuple[Any, ...] = ("", {}, [], "{}")
 CUT_REQUEST = "its request is cut off"
+_COUNT = re.compile(r"(\d{1,10})(?:\.0)?")
 _REDACTED = "redacted-by-litellm"
 
 
@@ -150,7 +152,7 @@ class Layout(Struct, frozen=True, kw_only=True):
 
     def _counts(self, record: Json) -> Json:
         total, uncached, read, write, output = (
-            parse_amount(at(record, place))
+            _count(at(record, place))
             for place in (
                 self.total_input,
                 self.uncached_input,
@@ -195,6 +197,15 @@ class Layout(Struct, frozen=True, kw_only=True):
             key = CREDENTIAL + key_hash
         names = {kind: text_at(record, getattr(self, kind)) for kind in ("team", "user", "project")}
         return {kind: name for kind, name in (names | {"key": key}).items() if name}
+
+
+def _count(value: Any) -> int | None:
+    """A spreadsheet may have written 3750 as 3,750 or 3.750, and neither may pass for another number."""
+    if value is None:
+        return None
+    if not (digits := _COUNT.fullmatch(str(value))):
+        raise BadRecordError("a token count is not a plain whole number")
+    return int(digits[1])
 
 
 def _history(body: Json) -> list[Any]:
