@@ -213,6 +213,17 @@ def test_a_changed_setting_is_an_event(read, event, row, before, after):
     assert event in read(rows)[2].events
 
 
+def test_the_prompt_that_ends_a_skills_turn_is_an_event_too(read):
+    found = read(begun().skill("sowing").answer().prompt().answer().prompt().answer().rows)
+    assert [set(each.events) for each in found[-3:]] == [{"skill"}, {"skill", "new_prompt"}, {"new_prompt"}]
+
+
+def test_a_file_that_begins_in_the_middle_says_so(read):
+    rows = begun().prompt().call().answer().rows
+    assert [BlindSpot.EARLIER_TURNS in each.blind_spots for each in read(rows[4:])] == [True, False]
+    assert BlindSpot.EARLIER_TURNS not in read(rows)[0].blind_spots
+
+
 def test_the_providers_reason_is_kept(read):
     found = read(begun().prompt().rebuild(reason="tools_changed").answer(thinking=10).rows)
     assert [each.reply.miss_reason for each in found] == ["", "", "tools_changed"]

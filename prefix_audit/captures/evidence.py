@@ -18,6 +18,8 @@ class BlindSpot(StrEnum):
     SIDE_CALLS = "side_calls"
     # The time is that of the reply's end, so the request left earlier by an unknown amount.
     START_TIME = "start_time"
+    # The request continues a conversation whose earlier requests are not in its file. It is no cold start.
+    EARLIER_TURNS = "earlier_turns"
     # The provider is a guess from the model's name.
     DESTINATION = "destination"
 
@@ -29,6 +31,7 @@ class Event(StrEnum):
     MICROCOMPACTION = "microcompaction"
     RESUME = "resume"
     PERMISSION_MODE = "permission_mode"
+    # A skill or custom command was loaded, or the turn that loaded it ended.
     SKILL = "skill"
     TOOL_SEARCH = "tool_search"
     REWIND = "rewind"

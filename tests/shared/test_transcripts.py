@@ -1,6 +1,6 @@
 """Real transcripts, against totals that an independent tool agrees with."""
 
-import pytest
+import statistics
 
 from prefix_audit.captures.exchange import Exchange
 from tests.support import SHARED, needs_shared
@@ -23,4 +23,6 @@ def test_the_sizes_of_contents_follow_the_growth_of_usage():
         for each in found
         if each.parent_id and (growth := totals[each.reply.id] - totals[each.parent_id]) > 1000
     ]
-    assert sum(2 < ratio < 4.5 for ratio in ratios) / len(ratios) == pytest.approx(1, abs=0.15)
+    # Code and English take two to four bytes a token.
+    lower, _, upper = statistics.quantiles(ratios)
+    assert 2 < lower < upper < 4

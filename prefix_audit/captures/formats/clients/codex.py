@@ -225,6 +225,10 @@ class Rollout(LineReader):
         kind_of_helper = dig(meta, "source", "subagent")
         reply_id = as_text(row["payload"].get("response_id")) or f"{thread} {time} {_counts(recorded)}"
         project = as_text(meta.get("cwd") or self._settings.get("cwd"))
+        blind_spots = {
+            BlindSpot.START_TIME: not request.started,
+            BlindSpot.EARLIER_TURNS: meta.get("forked_from_id") and not self._parent_id,
+        }
         self._exchanges.append(
             Exchange(
                 Source(self._context.source.file, line),
@@ -244,7 +248,7 @@ class Rollout(LineReader):
                 is_usage_only=True,
                 contents=tuple(request.contents),
                 owner={"project": project} if project else {},
-                blind_spots=frozenset(() if request.started else {BlindSpot.START_TIME}),
+                blind_spots=frozenset(spot for spot, applies in blind_spots.items() if applies),
                 record=row,
             )
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from prefix_audit.captures.evidence import Content, ContentKind, Event
 from prefix_audit.captures.formats.clients.sizes import text_size
@@ -60,6 +60,8 @@ class Gap(Struct, gc=False):
     is_compacted: bool = False
     # A second request after the same reply is a rewind.
     was_sent: bool = False
+    # The file begins in the middle of the conversation.
+    lacks_history: bool = False
     # The first row of a subagent that has no id.
     root: str = ""
 
@@ -73,6 +75,7 @@ class Conversation(Struct):
     thinking: Any = None
     # The skill or command whose text the client is about to insert.
     skill: str = ""
+    is_in_skill: bool = False
 
     def send(self, gap: Gap, reply_id: str, row: Row, speed: Any) -> tuple[Gap, tuple[Event, ...]]:
         """The gap after a new reply, and the events before its request."""
@@ -143,9 +146,14 @@ class Conversation(Struct):
         if row.is_meta:
             folder = _SKILL_FOLDER.match(text)
             name, self.skill = self.skill or (folder[1] if folder else ""), ""
-            if folder:
+            if name:
                 self.events.append(Event.SKILL)
+                self.is_in_skill = True
             return ContentKind.SKILL if name else ContentKind.REMINDER, name
+        # A skill lasts until the next prompt, and its end breaks the cache as often as its start.
+        if self.is_in_skill:
+            self.events.append(Event.SKILL)
+            self.is_in_skill = False
         command = _COMMAND.search(text) if text.startswith("<command-") else None
         self.skill = command[1] if command else ""
         self.events.append(Event.SLASH_COMMAND if command else Event.NEW_PROMPT)
@@ -172,4 +180,4 @@ def _before_last_prompt(gap: Gap) -> Gap:
     """A rewind keeps the reply and replaces the prompt that followed it."""
     prompts = [at for at, each in enumerate(gap.contents) if each.kind is ContentKind.PROMPT]
     contents = gap.contents[: prompts[-1] if prompts else None]
-    return Gap(gap.reply_id, gap.settings, contents, None, gap.is_compacted, was_sent=True, root=gap.root)
+    return structs.replace(gap, contents=contents)

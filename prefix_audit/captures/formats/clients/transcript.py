@@ -33,7 +33,6 @@ NAME = "transcript"
 _BLIND_SPOTS = frozenset(
     {BlindSpot.FAILED_ATTEMPTS, BlindSpot.SIDE_CALLS, BlindSpot.ATTRIBUTION, BlindSpot.DESTINATION}
 )
-_NO_START_TIME = frozenset({BlindSpot.START_TIME})
 _ID_PREFIXES = {"msg_bdrk": "bedrock", "msg_vrtx": "vertex"}
 # The rows that carry neither an id nor a session.
 _LOOSE_ROWS = ("file-history-snapshot", "summary")
@@ -42,6 +41,8 @@ _ROWS_OF_REQUESTS = frozenset({*_MESSAGE_ROWS, "api-request", "api-request-shape
 # The client's own helpers have ids such as `acompact-1f2e3d` and `aprompt_suggestion-1f2e3d`.
 _HELPER_ID = re.compile(r"a([a-z_]+)-[0-9a-f]+")
 _SUMMARY_CALL = "compact"
+# These send their caller's history, which is in its file.
+_FORKS = (_SUMMARY_CALL, "prompt_suggestion", "side_question")
 # The client writes its own notices as replies of this model.
 _NO_MODEL = "<synthetic>"
 
@@ -175,6 +176,8 @@ class Transcript(LineReader):
         can_open = (row.type == "user" and not row.is_compact_summary) or dig(row.attachment, "sent")
         if row.parent_uuid is None and can_open:
             conversation.latest = Gap(root=row.uuid or "")
+        elif row.parent_uuid and not (conversation.latest.reply_id or conversation.latest.contents):
+            conversation.latest.lacks_history = True
         return conversation.latest
 
     def _add_progress(self, row: Row, conversation: Conversation, number: int) -> None:
@@ -253,7 +256,9 @@ class Transcript(LineReader):
             owner=self._owners.get(row.session_id) or {},
         )
         if answered and not started:
-            exchange.blind_spots = _NO_START_TIME
+            exchange.blind_spots |= {BlindSpot.START_TIME}
+        if gap.lacks_history or (agent_type in _FORKS and not gap.reply_id):
+            exchange.blind_spots |= {BlindSpot.EARLIER_TURNS}
         if self._context.fields.keeps_records:
             with suppress(ValueError):
                 exchange.record = orjson.loads(self._line)
