@@ -461,3 +461,34 @@ def test_an_ambiguous_time_is_reported_with_its_line(read):
 )
 def test_a_spreadsheets_numbers_and_totals_are_not_billed(read, change):
     assert [type(each) for each in read(as_csv([OPENROUTER, OPENROUTER | change]))] == [Exchange, Skipped]
+
+
+def numbered(count):
+    return [SPEND | {"request_id": f"call-{number}"} for number in range(count)]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "page",
+    [
+        lambda rows: {"data": rows, "total": 2.5, "meta": {"data": [1], "note": "]}"}, "error": None},
+        lambda rows: {"logs": rows, "pagination": {"limit": 2}},
+        lambda rows: [{"data": rows[:1]}, {"data": []}, {"data": rows[1:]}],
+        lambda rows: {"messageType": "DATA_MESSAGE", "subscriptionFilters": ["a"], "logEvents": rows},
+        list,
+    ],
+)
+def test_every_page_of_a_listing_is_read(read, monkeypatch, page, indent):
+    monkeypatch.setattr("prefix_audit.captures.framing._CHUNK_BYTES", 7)
+    rows = numbered(40)
+    text = "".join(json.dumps(page(rows[at : at + 2]), indent=indent) for at in range(0, 40, 2))
+    assert [each.request_id for each in read(text)] == [row["request_id"] for row in rows]
+    *whole, cut = read(text[:-1])
+    assert len(whole) == 40 and "cut off" in cut.reason
+
+
+@pytest.mark.parametrize(
+    ("opening", "cause"), [(b"PAR1", "Parquet"), (b"PK\3\4", "workbook"), (b"SQLite format 3\0", "SQLite")]
+)
+def test_a_file_that_must_be_converted_says_so(read, opening, cause):
+    assert cause in read(opening + bytes(50))[0].reason

@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import IO
 
@@ -15,27 +16,42 @@ from prefix_audit.errors import BadRecordError
 
 MAX_RECORD_BYTES = 128 * 2**20
 CUT_OFF = "cut off before its end (is the capture still running?)"
+TOO_LARGE = f"a record is larger than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
 TOO_DEEP = "nested deeper than the limit of 250 levels"
 
 # What using one parsed record may raise, without the file being at fault.
 UNUSABLE = (BadRecordError, RecursionError, orjson.JSONEncodeError)
 
-_CHUNK_BYTES = 4 * 2**20
+_CHUNK_BYTES, _HEAD_BYTES = 4 * 2**20, 4096
+_OTHER_CONTAINERS = {
+    b"SQLite format 3\0": "a SQLite database; use its program's export, or `sqlite3 -json`",
+    b"PAR1": "Parquet; export it as JSON Lines or CSV",
+    b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
+}
 _ARRAY = re.compile(rb"\s*\[\s*(?:[{\]]|null)")
-# A HAR, or a page of an API's listing.
-_HAR = re.compile(rb'\s*\{\s*(?:"log"\s*:\s*\{|"(?:data|logs)"\s*:\s*\[)')
-_HAR_ENTRIES = re.compile(rb'(?:"entries"|\A\s*\{\s*"(?:data|logs)")\s*:\s*\[')
-_SPREAD_OVER_LINES = re.compile(rb'\s*\{(?:[ \t]*\r?\n\s*"|[^\n]*[,\[{][ \t]*\r?\n[ \t]+\S)')
-# Four column names or more. A spreadsheet may have put a title or empty rows above them.
-_CSV_HEADER = re.compile(rb'^ ?[\w@."]* ?([,;\t])(?: ?[\w@."]+ ?\1){2,} ?[\w@."]* ?[,;\t]*\r?$', re.MULTILINE)
+_SPREAD_OVER_LINES = re.compile(rb'\s*\{(?:[ \t]*\r?\n\s*"|[^\n]*+(?:(?<=[,\[{])|(?<=[,\[{]\s))\n[ \t]+\S)')
+# A document that holds a list of records: a HAR, a page of an API's listing, or a batch from CloudWatch.
+_PAGE = re.compile(
+    r"""\s*\{\s*(?:"log"\s*:\s*\{(?=\s*"(?:version|creator|browser|pages|entries|comment|_\w+)")
+    |(?="(?:data|logs)"\s*:\s*\[|"events"\s*:\s*\[\s*(?:\]|\{\s*"(?:logStreamName|timestamp)")
+    |"messageType"\s*:\s*"(?:DATA|CONTROL)_MESSAGE"))""",
+    re.VERBOSE,
+)
+_PAGE_RECORDS = re.compile(r'"(?:entries|data|logs|events|logEvents)"\s*:\s*\[')
+_BETWEEN_VALUES, _BETWEEN_RECORDS = re.compile(r"[ \t\r\n,\[\]]*"), re.compile(r"[ \t\r\n,]*\]?")
+_UP_TO_TEXT_OR_BRACE = re.compile(r'[^"{}]*\}?')
+# Four column names or more, which may be under a title or empty rows, or else CloudWatch's two.
+_CSV_HEADER = re.compile(
+    rb"""^\ ?[\w@."]*\ ?([,;\t])(?:(?:\ ?[\w@."]+\ ?\1){2,}\ ?[\w@."]*|"?@?message"?)\ ?[,;\t]*\r?$""",
+    re.MULTILINE | re.VERBOSE,
+)
 _UNFINISHED = re.compile(r"[\w.+\\-]{0,12}\Z")
-_BETWEEN_VALUES = re.compile(r"[ \t\r\n,\[\]]*")
 # Read as Latin-1, bytes keep their offsets, so the standard scanner can say where a value ends.
 scan_value = json.JSONDecoder(parse_int=str).raw_decode
 
 
 class LimitError(Exception):
-    """The input is past a stated limit, and reading on could take unbounded time or memory."""
+    """A record is past the limit of size, and reading on could take unbounded time or memory."""
 
 
 def reason_for(error: Exception) -> str:
@@ -45,7 +61,7 @@ def reason_for(error: Exception) -> str:
 
 def _check_size(size: int) -> None:
     if size > MAX_RECORD_BYTES:
-        raise LimitError(f"a record is larger than the limit of {MAX_RECORD_BYTES // 2**20} MiB")
+        raise LimitError
 
 
 def records(stream: IO[bytes]) -> Iterator[bytes | str]:
@@ -53,26 +69,30 @@ def records(stream: IO[bytes]) -> Iterator[bytes | str]:
 
     BadRecordError means that the rest cannot be read.
     """
-    head = stream.read(4096).removeprefix(codecs.BOM_UTF8)
+    head = stream.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
     encoding = json.detect_encoding(head)
     if encoding.startswith(("utf-16", "utf-32")):
         raise BadRecordError(f"the file is {encoding[:6].upper()}; save it as UTF-8")
-    if head.startswith(b"SQLite format 3"):
-        raise BadRecordError("the file is a SQLite database; for claude-tap, use its export command")
-    if _HAR.match(head):
-        return _har_entries(stream, head)
-    if _ARRAY.match(head) or _SPREAD_OVER_LINES.match(head):
-        return _values(stream, head, is_array=bool(_ARRAY.match(head)))
+    for opening, container in _OTHER_CONTAINERS.items():
+        if head.startswith(opening):
+            raise BadRecordError(f"the file is {container}")
+    if _ARRAY.match(head) or _SPREAD_OVER_LINES.match(head) or _PAGE.match(head.decode("latin-1")):
+        return _values(_Scanner(stream, head))
     if b"{" not in head.partition(b"\n")[0] and (header := _CSV_HEADER.search(head)):
         above = head.count(b"\n", 0, header.start())
         return chain([b""] * above, _rows(_lines(stream, head[header.start() :]), header[1].decode()))
     return _lines(stream, head)
 
 
+def _row_text(line: bytes) -> str:
+    _check_size(len(line))
+    return line.decode("utf-8-sig", errors="replace")
+
+
 def _rows(lines: Iterator[bytes], delimiter: str) -> Iterator[bytes | str]:
     """Each row as an object. Blanks stand for a row's further lines, so that places are line numbers."""
     csv.field_size_limit(MAX_RECORD_BYTES)
-    reader = csv.reader((line.decode(errors="replace") for line in lines), delimiter=delimiter, strict=True)
+    reader = csv.reader(map(_row_text, lines), delimiter=delimiter, strict=True)
     names: list[str] = []
     done = 0
     try:
@@ -92,60 +112,86 @@ def _rows(lines: Iterator[bytes], delimiter: str) -> Iterator[bytes | str]:
 
 
 def _lines(stream: IO[bytes], head: bytes) -> Iterator[bytes]:
-    first_lines = io.BytesIO(head + stream.readline(MAX_RECORD_BYTES + 1))
-    for line in chain(first_lines, iter(lambda: stream.readline(MAX_RECORD_BYTES + 1), b"")):
-        _check_size(len(line))
-        # Files joined with `cat` have a byte-order mark where each one began.
-        yield line[3:] if line.startswith(codecs.BOM_UTF8) else line
+    """A line that is too long is cut just past the limit, so that it is refused."""
+    read_line = partial(stream.readline, MAX_RECORD_BYTES + 1)
+    return chain(io.BytesIO(head + read_line()), iter(read_line, b""))
 
 
 def span_lines(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
     file.seek(start)
     for line in _lines(file, b""):
         yield line
-        if file.tell() >= end:
+        if (start := start + len(line)) >= end:
             return
 
 
-def _har_entries(stream: IO[bytes], head: bytes) -> Iterator[bytes]:
-    while not (entries := _HAR_ENTRIES.search(head)):
-        _check_size(len(head))
-        if not (more := stream.read(max(_CHUNK_BYTES, len(head)))):
-            raise BadRecordError("the HAR file has no entries")
-        head += more
-    lines = head.count(b"\n", 0, entries.end())
-    yield from _values(stream, head[entries.end() :], is_array=True, stops_at_bracket=True, lines=lines)
+class _Scanner:
+    """Steps through JSON that may be too large to hold."""
 
+    def __init__(self, stream: IO[bytes], head: bytes) -> None:
+        self._stream, self._text, self._at, self._lines_before = stream, head.decode("latin-1"), 0, 0
 
-def _values(
-    stream: IO[bytes], head: bytes, *, is_array: bool, stops_at_bracket: bool = False, lines: int = 0
-) -> Iterator[bytes]:
-    text, start = head.decode("latin-1"), 0
-    while True:
-        gap = _BETWEEN_VALUES.match(text, start)
-        assert gap
-        is_closed = "]" in gap[0]
-        if is_closed and stops_at_bracket:
-            return
-        try:
-            end = scan_value(text, gap.end())[1]
-        except RecursionError:
-            raise BadRecordError(f"{TOO_DEEP}, so the rest is unread") from None
-        except json.JSONDecodeError as error:
-            # A value that is merely unfinished fails at the very end, or inside a string or a literal.
-            is_unfinished = error.msg.startswith("Unterminated") or _UNFINISHED.match(text, error.pos)
-            if not is_unfinished:
-                line = lines + error.lineno
-                raise BadRecordError(f"not valid JSON at line {line}, so the rest is unread") from None
-            pending = len(text) - start
-            _check_size(pending)
-            more = stream.read(min(max(_CHUNK_BYTES, pending), MAX_RECORD_BYTES + 1 - pending))
-            if not more:
-                if gap.end() < len(text) or (is_array and not is_closed):
+    def _read_more(self) -> bool:
+        pending = len(self._text) - self._at
+        _check_size(pending)
+        if more := self._stream.read(min(max(_CHUNK_BYTES, pending), MAX_RECORD_BYTES + 1 - pending)):
+            self._lines_before += self._text.count("\n", 0, self._at)
+            self._text, self._at = self._text[self._at :] + more.decode("latin-1"), 0
+        return bool(more)
+
+    def take(self, pattern: re.Pattern[str]) -> str:
+        """Step over what the pattern matches here, and return it."""
+        while True:
+            found = pattern.match(self._text, self._at)
+            end = found.end() if found else self._at
+            if len(self._text) - end >= _HEAD_BYTES or not self._read_more():
+                self._at = end
+                return found[0] if found else ""
+
+    @property
+    def is_at_end(self) -> bool:
+        return self._at == len(self._text)
+
+    def value(self) -> bytes:
+        while True:
+            try:
+                start, self._at = self._at, scan_value(self._text, self._at)[1]
+                return self._text[start : self._at].encode("latin-1")
+            except RecursionError:
+                raise BadRecordError(f"{TOO_DEEP}, so the rest is unread") from None
+            except json.JSONDecodeError as error:
+                # A value that is merely unfinished fails at the very end, or inside a string or a literal.
+                if not (error.msg.startswith("Unterminated") or _UNFINISHED.match(self._text, error.pos)):
+                    line = self._lines_before + error.lineno
+                    raise BadRecordError(f"not valid JSON at line {line}, so the rest is unread") from None
+                if not self._read_more():
                     raise BadRecordError(CUT_OFF) from None
-                return
-            lines += text.count("\n", 0, start)
-            text, start = text[start:] + more.decode("latin-1"), 0
+
+
+def _values(scanner: _Scanner) -> Iterator[bytes]:
+    """Documents, arrays and pages may follow one another, as a script that fetches a listing leaves them."""
+    open_arrays = 0
+    while True:
+        gap = scanner.take(_BETWEEN_VALUES)
+        open_arrays += gap.count("[") - gap.count("]")
+        if scanner.is_at_end and open_arrays <= 0:
+            return
+        if opening := scanner.take(_PAGE):
+            yield from _page_records(scanner, opening.count("{"))
         else:
-            yield text[gap.end() : end].encode("latin-1")
-            start = end
+            yield scanner.value()
+
+
+def _page_records(scanner: _Scanner, open_objects: int) -> Iterator[bytes]:
+    has_list = False
+    while open_objects:
+        if scanner.take(_UP_TO_TEXT_OR_BRACE).endswith("}"):
+            open_objects -= 1
+        elif scanner.take(_PAGE_RECORDS):
+            has_list = True
+            while not scanner.take(_BETWEEN_RECORDS).endswith("]"):
+                yield scanner.value()
+        else:
+            scanner.value()
+    if not has_list:
+        raise BadRecordError("a HAR file or a page has no entries, so the rest is unread")

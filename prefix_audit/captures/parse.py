@@ -1,5 +1,6 @@
 """Open an input and parse its records, within the stated limits."""
 
+import codecs
 import io
 import sys
 from collections.abc import Callable, Iterator, Set
@@ -53,35 +54,36 @@ class Records:
         previous = b""
         for record in self._frames():
             self.count += 1
-            # A repeated or a huge line is held against the limits first.
-            if (
-                self.take_line
-                and isinstance(record, bytes)
-                and len(record) <= 2 * _MOST_VALUES
-                and record != previous
-                and self.take_line(record, self.count)
-            ):
-                previous, self._useless_records, self._useless_bytes = record, 0, 0
-                continue
-            place = Source(self._source.label, self.count)
             if isinstance(record, str):
+                place = Source(self._source.label, self.count)
                 yield place, Skipped(place, record)
-            elif not self.only_lines or self.count == 1 or self.count in self.only_lines:
+                continue
+            self._is_repeat, previous = record == previous, record
+            # A repeated or a huge line is held against the limits first.
+            is_plain = not self._is_repeat and len(record) <= 2 * _MOST_VALUES
+            if is_plain and self.take_line and self.take_line(record, self.count):
+                self._useless_records = self._useless_bytes = 0
+            elif not is_plain or not self.only_lines or self.count == 1 or self.count in self.only_lines:
+                place = Source(self._source.label, self.count)
                 self._check_limits(record, place)
-                self._is_repeat, previous = record == previous, record
-                if record and not record.isspace():
-                    yield from self._values(record, place)
+                # Files joined with `cat` have a byte-order mark where each one began.
+                record = record.removeprefix(codecs.BOM_UTF8)
+                if not record or record.isspace():
+                    continue
+                if isinstance(value := self._parse(record, place), Skipped):
+                    yield from self._parts(record, value)
+                else:
+                    yield place, value
 
-    def _values(self, record: bytes, place: Source) -> Iterator[tuple[Source, Any]]:
-        value = self._parse(record, place)
-        if isinstance(value, Skipped):
-            for split_line in _LINE_SPLITTERS:
-                if (parts := split_line(record)) != [record]:
-                    yield from ((place, self._parse(part, place)) for part in parts)
-                    return
-        yield place, value
+    def _parts(self, line: bytes, skipped: Skipped) -> Iterator[tuple[Source, Any]]:
+        """A line that is not JSON may still hold records."""
+        parts = next((parts for split in _LINE_SPLITTERS if (parts := split(line)) != [line]), None)
+        place = skipped.source
+        yield from ((place, self._parse(part, place)) for part in parts) if parts else [(place, skipped)]
 
     def _check_limits(self, record: bytes, place: Source) -> None:
+        if len(record) > framing.MAX_RECORD_BYTES:
+            raise UnreadableError(place, framing.TOO_LARGE)
         self._useless_records += 1
         self._useless_bytes += len(record)
         if self._useless_records > _MOST_USELESS_RECORDS or self._useless_bytes > _MOST_USELESS_BYTES:
@@ -113,8 +115,8 @@ class Records:
                     from xopen import xopen
 
                     yield from framing.records(stack.enter_context(xopen(raw, "rb", threads=0)))
-            except framing.LimitError as error:
-                raise UnreadableError(Source(source.label, self.count + 1), str(error)) from None
+            except framing.LimitError:
+                raise UnreadableError(Source(source.label, self.count + 1), framing.TOO_LARGE) from None
             except BadRecordError as error:
                 yield str(error)
             except EOFError:

@@ -26,7 +26,7 @@ from prefix_audit.captures.parse import DAMAGED, MISSING, Records
 from prefix_audit.jsonio import Json
 from prefix_audit.privacy.names import Namer
 
-_CAPTURE_SUFFIXES = {".jsonl", ".ndjson", ".har"}
+_CAPTURE_SUFFIXES = {".jsonl", ".ndjson", ".har", ".parquet"}
 # Rows that say what they are, and are no requests: a client's bookkeeping, or this tool's own output.
 _OTHER_ROW = "a row of another kind, with no request in it"
 _TELLING_FIELDS = ("type", "key_id", "keyId")
