@@ -242,7 +242,7 @@ def test_contents_have_their_kind_name_size_and_line(read):
         ("mcp_server", "my_stock", 210, 4),
     ]
     assert contents(second) == [("thinking", ""), ("tool_call", "Grep"), ("tool_result", "Grep")]
-    assert [each.size for each in second.contents] == [300, pytest.approx(90, abs=3), 2700]
+    assert [each.size for each in second.contents] == pytest.approx([300, 90, 2700], rel=0.03)
     assert structs.astuple(third.contents[-1]) == ("skill", "a", 1800, 10)
 
 

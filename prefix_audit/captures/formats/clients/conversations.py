@@ -10,13 +10,12 @@ from msgspec import Struct, field, structs
 from prefix_audit.captures.evidence import Content, ContentKind, Event
 from prefix_audit.captures.formats.clients.sizes import text_size
 from prefix_audit.captures.formats.clients.transcript_contents import (
-    DEFINITION_SIZE,
     attachment_contents,
     blocks_size,
     reply_content,
+    result_contents,
 )
-from prefix_audit.captures.formats.clients.transcript_rows import Block, Row
-from prefix_audit.jsonio import as_object, as_text
+from prefix_audit.captures.formats.clients.transcript_rows import Block, Row, argument
 
 RESUME_HOOK = "SessionStart:resume"
 _SYSTEM_EVENTS = {
@@ -99,21 +98,21 @@ class Conversation(Struct):
                 if block.name in _TOOL_EVENTS:
                     self.events.append(_TOOL_EVENTS[block.name])
                 if block.name == "Skill":
-                    arguments = as_object(block.input)
-                    self.skill = as_text(arguments.get("skill") or arguments.get("command")).lstrip("/")
+                    self.skill = (argument(block, "skill") or argument(block, "command")).lstrip("/")
 
     def add_user(self, gap: Gap, row: Row, line: int, calls: dict[str, Block]) -> Gap:
         self.permission_mode = row.permission_mode or self.permission_mode
         self.thinking = row.thinking_metadata or self.thinking
         content = row.message.content if row.message else None
-        blocks = [Block("text", content)] if isinstance(content, str) else content or ()
+        blocks = [Block("text", content)] if isinstance(content, str) else content or []
         if row.is_compact_summary:
             gap = gap if gap.is_compacted and not gap.was_sent else self._compacted(gap)
-            gap.contents.append(Content(ContentKind.SUMMARY, "", blocks_size(content), line))
+            gap.contents.append(Content(ContentKind.SUMMARY, "", blocks_size(blocks), line))
             return gap
         for block in blocks:
             if block.type == "tool_result":
-                _add_result(gap, block, line, calls)
+                call = calls.get(block.tool_use_id)
+                gap.contents += result_contents(block, call.name if call else "", line)
                 continue
             kind, name = self._classify(block.text, row)
             if kind is ContentKind.PROMPT and gap.was_sent and gap is not self.latest:
@@ -165,15 +164,6 @@ def _changes(before: Settings, now: Settings) -> Iterator[Event]:
         old, new = getattr(before, name), getattr(now, name)
         if old != new and None not in (old, new):
             yield event
-
-
-def _add_result(gap: Gap, block: Block, line: int, calls: dict[str, Block]) -> None:
-    call, content = calls.get(block.tool_use_id), block.content
-    size = text_size(content) if isinstance(content, str) else blocks_size(content)
-    gap.contents.append(Content(ContentKind.TOOL_RESULT, call.name if call else "", size, line))
-    if isinstance(content, list):
-        loaded = (each.tool_name for each in content if each.tool_name)
-        gap.contents += (Content(ContentKind.TOOL_DEFINITION, name, DEFINITION_SIZE, line) for name in loaded)
 
 
 def _before_last_prompt(gap: Gap) -> Gap:

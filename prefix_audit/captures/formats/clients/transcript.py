@@ -17,6 +17,7 @@ from prefix_audit.captures.formats.clients.transcript_rows import (
     Block,
     Message,
     Row,
+    argument,
     decode_row,
     essentials,
     split_line,
@@ -191,8 +192,7 @@ class Transcript(LineReader):
             inner.session_id, inner.version, inner.cwd = row.session_id, row.version, row.cwd
             inner.timestamp = inner.timestamp or row.timestamp
             if agent not in self._agent_types:
-                call = self._calls.get(row.parent_call or "")
-                self._agent_types[agent] = as_text(dig(call and call.input, "subagent_type"))
+                self._agent_types[agent] = argument(self._calls.get(row.parent_call or ""), "subagent_type")
             self._add(inner, number, is_relayed=True)
 
     def _add_reply(

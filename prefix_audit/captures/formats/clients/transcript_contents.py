@@ -6,11 +6,11 @@ from typing import Any
 
 from prefix_audit.captures.evidence import Content, ContentKind
 from prefix_audit.captures.formats.clients.sizes import IMAGE_SIZE, text_size, value_size
-from prefix_audit.captures.formats.clients.transcript_rows import Block, Row
+from prefix_audit.captures.formats.clients.transcript_rows import Block, Row, inner_blocks
 from prefix_audit.jsonio import Json, as_object, as_text, dig
 
 # A tool that ToolSearch loads is only named in the transcript. This is a typical definition.
-DEFINITION_SIZE = 1500
+_DEFINITION_SIZE = 1500
 # Attachments that list texts: the field that has the list, the field that names each, and their kind.
 _NAMED_TEXTS = {
     "instructions": ("files", "path", ContentKind.INSTRUCTION_FILE),
@@ -30,25 +30,37 @@ _LISTED_SKILL = re.compile(r"^- (\S+?)(?:: |$).*(?:\n(?!- ).*)*", re.MULTILINE)
 _NOT_IN_TOOL_NAMES = re.compile(r"[^\w-]", re.ASCII)
 
 
-def blocks_size(content: str | list[Block] | Json | None) -> int:
-    if not isinstance(content, list):
-        return value_size(content)
+def blocks_size(blocks: list[Block]) -> int:
     return sum(
         IMAGE_SIZE
         if block.type in ("image", "document")
-        else text_size(block.text) + blocks_size(block.content)
-        for block in content
+        else text_size(block.text) + _content_size(block, inner_blocks(block))
+        for block in blocks
     )
+
+
+def _content_size(block: Block, inner: list[Block]) -> int:
+    """Text is measured as the file holds it, less its quotes. An escape counts double, much as in tokens."""
+    return blocks_size(inner) if inner else max(len(block.content) - 2, 0)
+
+
+def result_contents(block: Block, tool: str, line: int) -> list[Content]:
+    inner = inner_blocks(block)
+    contents = [Content(ContentKind.TOOL_RESULT, tool, _content_size(block, inner), line)]
+    for each in inner:
+        if each.tool_name:
+            contents.append(Content(ContentKind.TOOL_DEFINITION, each.tool_name, _DEFINITION_SIZE, line))
+    return contents
 
 
 def reply_content(block: Block, line: int) -> Content:
     if block.name:
-        return Content(ContentKind.TOOL_CALL, block.name, len(block.name) + value_size(block.input), line)
+        return Content(ContentKind.TOOL_CALL, block.name, len(block.name) + len(block.input), line)
     if block.type.endswith("thinking"):
         # The text is a summary, or omitted. The signature is the whole of it, encrypted, in base64.
         size = max(text_size(block.thinking), len(block.signature or "") * 3 // 4)
         return Content(ContentKind.THINKING, "", size, line)
-    return Content(ContentKind.REPLY, "", text_size(block.text) + blocks_size(block.content), line)
+    return Content(ContentKind.REPLY, "", text_size(block.text) or blocks_size([block]), line)
 
 
 def _items(value: Any) -> list[Any]:

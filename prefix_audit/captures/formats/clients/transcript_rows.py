@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct, field
 
 from prefix_audit.captures.times import parse_time
-from prefix_audit.jsonio import Json, as_object, without
+from prefix_audit.jsonio import Json, as_object, as_text, dig, without
 
 _ROW_START = b'{"parentUuid":'
 
@@ -20,9 +20,10 @@ class Block(Struct, gc=False):
     signature: str | None = None
     id: str = ""
     name: str = ""
-    input: Any = None
+    # These two hold most of the text, and are only measured.
+    input: Raw = Raw()
+    content: Raw = Raw()
     tool_use_id: str = ""
-    content: "str | list[Block] | Json | None" = None
     tool_name: str = ""
     # Of a block that marks where one model declined and another took over.
     declined: Any = field(default=None, name="from")
@@ -80,8 +81,24 @@ class Row(Struct, gc=False, rename="camel"):
     effort: Any = None
 
 
-decode_row = msgspec.json.Decoder(Row).decode
+decode_row, _decode_blocks = msgspec.json.Decoder(Row).decode, msgspec.json.Decoder(list[Block]).decode
+_LIST_START = ord("[")
 _OPTIONAL_PARTS = ("data", "attachment", "rendered", "thinkingMetadata")
+
+
+def inner_blocks(block: Block) -> list[Block]:
+    """Empty where the content is text, or has an unknown shape."""
+    if block.content and memoryview(block.content)[0] == _LIST_START:
+        with suppress(ValueError, RecursionError):
+            return _decode_blocks(block.content)
+    return []
+
+
+def argument(call: Block | None, name: str) -> str:
+    try:
+        return as_text(dig(msgspec.json.decode(call.input), name)) if call else ""
+    except (ValueError, RecursionError):
+        return ""
 
 
 def with_usual_times(row: Json) -> Json:
