@@ -55,7 +55,7 @@ def result_contents(block: Block, tool: str, line: int) -> list[Content]:
 
 def reply_content(block: Block, line: int) -> Content:
     if block.name:
-        return Content(ContentKind.TOOL_CALL, block.name, len(block.name) + len(block.input), line)
+        return Content(ContentKind.TOOL_CALL, block.name, len(block.name) + value_size(block.input), line)
     if block.type.endswith("thinking"):
         # The text is a summary, or omitted. The signature is the whole of it, encrypted, in base64.
         size = max(text_size(block.thinking), len(block.signature or "") * 3 // 4)

@@ -20,8 +20,8 @@ class Block(Struct, gc=False):
     signature: str | None = None
     id: str = ""
     name: str = ""
-    # These two hold most of the text, and are only measured.
-    input: Raw = Raw()
+    input: Any = None
+    # A tool's result. Results are most of the text, and are only measured.
     content: Raw = Raw()
     tool_use_id: str = ""
     tool_name: str = ""
@@ -95,10 +95,7 @@ def inner_blocks(block: Block) -> list[Block]:
 
 
 def argument(call: Block | None, name: str) -> str:
-    try:
-        return as_text(dig(msgspec.json.decode(call.input), name)) if call else ""
-    except (ValueError, RecursionError):
-        return ""
+    return as_text(dig(call and call.input, name))
 
 
 def with_usual_times(row: Json) -> Json:
