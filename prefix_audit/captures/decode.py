@@ -13,7 +13,7 @@ from prefix_audit.errors import BadRecordError
 from prefix_audit.jsonio import parse_exactly
 
 _SMALLEST_SPLICED_BYTES = 2048
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_SURROGATE, _ESCAPED_SURROGATE = re.compile(r"[\ud800-\udfff]"), re.compile(rb"\\u[dD][89a-fA-F]")
 _PROMPT_KEYS = ("messages", "input", "contents", "system", "instructions", "systemInstruction", "tools")
 _BODY_KEYS = ("body", "request_body", "request", "postData")
 
@@ -25,6 +25,7 @@ class Decoder:
 
     def __init__(self, *, is_exact: bool = False) -> None:
         self._is_exact, self._splicer = is_exact, Splicer(self._loads_whole)
+        self._lenient = json.JSONDecoder(parse_int=_exact_int if is_exact else _int_as_orjson_reads_it)
         self._repaired: list[Path] = []
 
     def loads(self, record: bytes) -> Any:
@@ -50,6 +51,8 @@ class Decoder:
 
     def take_invalid_unicode(self) -> str:
         """The place in the request of the first half surrogate pair since the last call."""
+        if not self._repaired:
+            return ""
         paths, self._repaired = self._repaired, []
         for path in paths:
             start = next((at for at, key in enumerate(path) if key in _PROMPT_KEYS), None)
@@ -63,9 +66,9 @@ class Decoder:
 
     def _loads_leniently(self, record: bytes) -> Any:
         """JavaScript writes half surrogate pairs and Python writes NaN. orjson takes neither."""
-        parse_int = _exact_int if self._is_exact else _int_as_orjson_reads_it
         try:
-            return self._repair(json.loads(record.decode(), parse_int=parse_int), ())
+            value = self._lenient.decode(record.decode())
+            return self._repair(value, ()) if _ESCAPED_SURROGATE.search(record) else value
         except UnicodeDecodeError as error:
             is_cut = error.reason == "unexpected end of data"
             raise BadRecordError(CUT_OFF if is_cut else "not UTF-8 text") from None

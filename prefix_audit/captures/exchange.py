@@ -90,12 +90,16 @@ class Exchange(Struct):
 
 def parse_status(value: Any) -> int | None:
     """From 400, "400.0", "400 Bad Request" or a whole status line."""
-    found = _STATUS.match(str(value)) if isinstance(value, int | float | str) else None
+    if type(value) is int:
+        return value if 100 <= value < 600 else None
+    found = _STATUS.match(str(value)) if isinstance(value, float | str) else None
     return int(found[1]) if found else None
 
 
 def is_failure(status: Any) -> bool:
     """From a status code, or a word such as FAILED."""
+    if status is None:
+        return False
     code = parse_status(status)
     return code >= 300 if code else bool(_FAILURE.search(str(status)))
 

@@ -1,4 +1,4 @@
-"""What the headers of a plain HTTP capture show: the route, the key, and the side of a gateway."""
+"""What the headers of a plain HTTP capture show: its id, route and key, and the side of a gateway."""
 
 import hashlib
 import re
@@ -20,6 +20,14 @@ _ACCOUNT_HEADERS = (
     "openai-organization",
     "openai-project",
     "x-ms-region",
+)
+_ROUTE_HEADERS = frozenset({*_GATEWAY_BY_RESPONSE_HEADER, *_ACCOUNT_HEADERS, "x-litellm-response-cost"})
+_REQUEST_ID_HEADERS = (
+    "request-id",
+    "helicone-id",
+    "x-request-id",
+    "x-amzn-requestid",
+    "llm_provider-request-id",
 )
 _CREDENTIAL_HEADERS = ("x-api-key", "authorization", "api-key", "x-goog-api-key")
 # Signatures and short-lived tokens change while the account stays, and a blanked value names none.
@@ -44,9 +52,21 @@ def _key(headers: Json) -> str:
     return ""
 
 
+def _request_id(exchange: Exchange, response_headers: Json) -> str:
+    for name in _REQUEST_ID_HEADERS:
+        if value := response_headers.get(name):
+            return as_text(value)
+    # LiteLLM's logs know a call by its reply's id, and by its own only when there was no reply.
+    return exchange.request_id or (
+        "" if exchange.reply.id else as_text(response_headers.get("x-litellm-call-id"))
+    )
+
+
 def add_origin(exchange: Exchange, response_headers: Json) -> None:
     key, account = _key(exchange.headers), ""
-    if response_headers:
+    exchange.request_id = _request_id(exchange, response_headers)
+    exchange.server = as_text(response_headers.get("server"))
+    if not _ROUTE_HEADERS.isdisjoint(response_headers):
         names = (name for header, name in _GATEWAY_BY_RESPONSE_HEADER.items() if header in response_headers)
         exchange.gateway = next(names, "")
         account = as_text(response_headers.get("x-litellm-model-id")) or " ".join(
@@ -65,4 +85,4 @@ def add_origin(exchange: Exchange, response_headers: Json) -> None:
         exchange.route or exchange.reply.route or account or ("" if exchange.side == "client" else key)
     )
     if key and exchange.side != "upstream":
-        exchange.owner = {"key": key} | exchange.owner
+        exchange.owner.setdefault("key", key)

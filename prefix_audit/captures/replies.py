@@ -11,7 +11,7 @@ from msgspec import structs
 
 from prefix_audit.captures.reply import Reply
 from prefix_audit.dialects.usage import parse_usage
-from prefix_audit.jsonio import Json, as_object, as_text, dig, present
+from prefix_audit.jsonio import Json, as_object, as_text, dig, present, without
 
 _ID = re.compile(r'"id": ?"([^"\\]+)"')
 _CALL_ID = re.compile(r'"((?:toolu|call|tooluse)_[\w-]{6,})"')
@@ -25,6 +25,19 @@ _AWS_USAGE = re.compile(r'"usage":\{(?:[^{}]|\{[^{}]*\})*\}')
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _SERVER_CALL = re.compile(rf'"type": ?"(?:{"|".join(_SERVER_CALLS)})"')
 _LLAMA_CPP_BUILD = re.compile(r"b\d+-[0-9a-f]{7,}")
+# A reply with none of these shows no reason for a miss, no route and no engine.
+_RARE_FIELDS = frozenset(
+    (
+        "diagnostics",
+        "prompt_cache_diagnostics",
+        "provider",
+        "system_fingerprint",
+        "choices",
+        "timings",
+        "prompt_eval_count",
+        "done_reason",
+    )
+)
 _LONGEST_ERROR = 2000
 
 
@@ -38,46 +51,59 @@ def read_reply(response: Any, *, has_failed: bool = False) -> Reply:
             response = orjson.loads(response)
         except orjson.JSONDecodeError:
             return _from_stream(response)
-    if isinstance(response, list):
-        return _from_events([as_object(dig(event, "data") or event) for event in response])
     if not isinstance(response, dict):
-        return Reply()
+        events = response if isinstance(response, list) else ()
+        return _from_events([as_object(dig(event, "data") or event) for event in events])
     if "input_tokens" in response and "output_tokens" not in response:
         return Reply(is_count=True)
-    return _from_events([response])
+    message = _holder(response)
+    return _reply(message, _usage_in(response, message), _error(response, message))
 
 
 def miss_reason(message: Json) -> str:
     """Why the cache missed, in the words of an Anthropic message or an OpenAI response; else empty."""
     return as_text(
-        dig(message.get("diagnostics"), "cache_miss_reason", "type")
-        or dig(message.get("prompt_cache_diagnostics"), "reason")
+        dig(message, "diagnostics", "cache_miss_reason", "type")
+        or dig(message, "prompt_cache_diagnostics", "reason")
     )
 
 
 def _from_events(events: list[Json]) -> Reply:
-    """A whole reply is a stream of one event. What a stream reported before it failed is kept."""
-    reply = Reply()
+    """What a stream reported before it failed is kept."""
     message: Json = {}
     usage: Json = {}
     blocks: list[Any] = []
+    first_id = error = None
     for event in events:
         holder = _holder(event)
-        reply.id = reply.id or as_text(holder.get("id") or holder.get("responseId"))
-        if error := _error(event, holder):
-            reply.has_failed, reply.error = True, str(error)[:_LONGEST_ERROR]
+        first_id, error = first_id or holder.get("id"), _error(event, holder) or error
         # Later events are cumulative: they overwrite, and a null leaves the earlier figure.
         message |= present(**holder) | present(stop_details=dig(event, "delta", "stop_details"))
-        usage |= _usage_in(event, holder, usage)
-        blocks += _blocks(event, holder)
-    reply.usage = parse_usage(usage, message | {"content": blocks}) if usage else None
-    reply.call_ids = tuple(dict.fromkeys(filter(None, map(_call_id, blocks))))
-    reply.miss_reason = miss_reason(message)
-    reply.route = as_text(message.get("provider"))
-    reply.engine = _engine(message)
-    if type(prefill_ms := dig(usage, "timings", "prompt_ms")) in (int, float):
-        reply.ttft_ms = float(prefill_ms)
-    _note_server_tools(reply, any(dig(block, "type") in _SERVER_CALLS for block in blocks))
+        recorded = present(**_usage_in(event, holder))
+        if not any(value for key, value in recorded.items() if "input" in key):
+            # Some gateways close a stream with zeros where they mean null.
+            recorded = without(recorded, *(key for key in usage if "input" in key))
+        usage |= recorded
+        blocks += [event["content_block"]] if "content_block" in event else _blocks(holder)
+    return _reply(message | {"id": first_id, "content": blocks}, usage, error)
+
+
+def _reply(message: Json, usage: Json, error: Any) -> Reply:
+    reply = Reply(as_text(message.get("id") or message.get("responseId")), parse_usage(usage, message))
+    if error:
+        reply.has_failed, reply.error = True, str(error)[:_LONGEST_ERROR]
+    for block in _blocks(message):
+        if not isinstance(block, dict) or block.get("type") == "text":
+            continue
+        if block.get("type") in _SERVER_CALLS:
+            _note_server_tools(reply)
+        if (call_id := _call_id(block)) and call_id not in reply.call_ids:
+            reply.call_ids += (call_id,)
+    if not _RARE_FIELDS.isdisjoint(message):
+        reply.miss_reason, reply.engine = miss_reason(message), _engine(message)
+        reply.route = as_text(message.get("provider"))
+        if type(prefill_ms := dig(usage, "timings", "prompt_ms")) in (int, float):
+            reply.ttft_ms = float(prefill_ms)
     return reply
 
 
@@ -96,25 +122,23 @@ def _error(event: Json, holder: Json) -> Any:
     return event if is_exception else holder.get("error")
 
 
-def _usage_in(event: Json, holder: Json, so_far: Json) -> Json:
+def _usage_in(event: Json, holder: Json) -> Json:
     if "prompt_eval_count" in event:
         return event
-    recorded = as_object(holder.get("usage") or holder.get("usageMetadata"))
-    if not any(value for key, value in recorded.items() if "input" in key):
-        # Some gateways close a stream with zeros where they mean null.
-        recorded = {key: value for key, value in recorded.items() if "input" not in key or key not in so_far}
-    return present(**recorded) | present(timings=event.get("timings"))
+    usage = as_object(holder.get("usage") or holder.get("usageMetadata"))
+    return usage | {"timings": event["timings"]} if "timings" in event else usage
 
 
 def _first(items: Any) -> Json:
     return as_object(items[0]) if isinstance(items, list) and items else {}
 
 
-def _blocks(event: Json, holder: Json) -> list[Any]:
+def _blocks(holder: Json) -> list[Any]:
     """The parts of the answer, in any dialect. Tool calls are among them."""
+    if isinstance(content := holder.get("content"), list):
+        return content
     choice, output = _first(holder.get("choices")), holder.get("output")
     places = (
-        [event["content_block"]] if "content_block" in event else holder.get("content"),
         dig(choice.get("message") or choice.get("delta"), "tool_calls"),
         dig(output, "message", "content") or output,
         dig(_first(holder.get("candidates")), "content", "parts"),
@@ -122,8 +146,7 @@ def _blocks(event: Json, holder: Json) -> list[Any]:
     return [block for place in places if isinstance(place, list) for block in place]
 
 
-def _call_id(block: Any) -> str:
-    block = as_object(block)
+def _call_id(block: Json) -> str:
     if block.get("type") == "tool_use" or "function" in block:
         return as_text(block.get("id"))
     return as_text(
@@ -142,8 +165,8 @@ def _engine(message: Json) -> str:
     return "sglang" if "matched_stop" in _first(message.get("choices")) else ""
 
 
-def _note_server_tools(reply: Reply, were_called: bool) -> None:
-    if were_called and reply.usage:
+def _note_server_tools(reply: Reply) -> None:
+    if reply.usage:
         reply.usage = structs.replace(reply.usage, has_several_passes=True)
 
 
@@ -161,7 +184,8 @@ def _from_stream(text: str) -> Reply:
         reply.id = found[1]
     if not reply.call_ids and (call := _CALL_ID.search(text)):
         reply.call_ids = (call[1],)
-    _note_server_tools(reply, "_tool_use" in text and bool(_SERVER_CALL.search(text)))
+    if "_tool_use" in text and _SERVER_CALL.search(text):
+        _note_server_tools(reply)
     return reply
 
 

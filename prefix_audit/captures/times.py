@@ -36,10 +36,10 @@ def _error(cause: str) -> BadRecordError:
 
 def parse_time(value: Any) -> float | None:
     """Seconds since the epoch, from text or a number in seconds or any finer unit. None if absent."""
+    if type(value) in (float, int) and 0 <= value < _LATEST_SECONDS:
+        return float(value)
     if value is None or value in _ABSENT:
         return None
-    if type(value) in (int, float) and value < _LATEST_SECONDS:
-        return _from_number(value)
     if type(value) not in (str, int, float):
         raise _error(_UNREADABLE)
     text = str(value).strip().removesuffix(".0")

@@ -226,9 +226,9 @@ def _long_writes(usage: Json, reply: Json, write: int | None) -> int | None:
 
 def _tier(usage: Json, reply: Json) -> str:
     """As OpenAI, Bedrock's Converse, the Gemini API and Vertex state it."""
-    stated = reply.get("service_tier") or dig(reply, "serviceTier", "type")
+    stated = reply.get("service_tier") or ("serviceTier" in reply and dig(reply, "serviceTier", "type"))
     stated = stated or usage.get("serviceTier") or usage.get("trafficType")
-    return as_text(stated).lower().removeprefix("on_demand_")
+    return as_text(stated).lower().removeprefix("on_demand_") if stated else ""
 
 
 def _searches(output: Any) -> tuple[int, int]:

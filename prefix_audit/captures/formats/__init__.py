@@ -11,8 +11,8 @@ __all__ = ["FORMATS", "OMISSIONS", "raw_bodies", "transcript"]
 _IN_ORDER = [
     checked_format("named fields", wrappers.read_named_fields),
     *CLIENT_FORMATS,
-    checked_format("HAR", har.read),
-    checked_format("claude-tap", claude_tap.read),
+    har.FORMAT,
+    claude_tap.FORMAT,
     *GATEWAY_FORMATS,
     checked_format("exchanges", wrappers.read),
 ]

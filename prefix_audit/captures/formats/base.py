@@ -86,17 +86,3 @@ class Format(Struct, frozen=True, kw_only=True):
     note: str = ""
     # How to make this gateway keep a session on one route.
     sticky_setting: str = ""
-
-
-class _Stateless(Reader):
-    def __init__(self, read: Callable[[Json, Context], Found | None]) -> None:
-        self._read = read
-
-    def feed(self, record: Json, context: Context) -> Found | None:
-        return self._read(record, context)
-
-
-def stateless(name: str, read: Callable[[Json, Context], Found | None], **facts: Any) -> Format:
-    """The format of records that each stand alone. `facts` are Format's other fields."""
-    reader = _Stateless(read)
-    return Format(name=name, recognise=lambda record: True, reader=lambda: reader, is_stateful=False, **facts)

@@ -8,15 +8,12 @@ from msgspec import structs
 from prefix_audit.captures.exchange import Exchange, Source
 from prefix_audit.captures.formats import wrappers
 from prefix_audit.captures.formats.base import Context
+from prefix_audit.captures.formats.named_fields import checked_format
 from prefix_audit.dialects.base import objects
 from prefix_audit.errors import BadRecordError
 from prefix_audit.jsonio import Json, as_object, as_text, dig
 
 _REFERENCE = "__claude_tap_blob_ref__"
-
-
-def read(document: Json, context: Context) -> Iterator[Exchange] | None:
-    return _exchanges(document, context) if "__claude_tap_compact_trace__" in document else None
 
 
 def _exchanges(document: Json, context: Context) -> Iterator[Exchange]:
@@ -37,3 +34,6 @@ def _resolve(value: Any, blobs: Json) -> Any:
     if (payload := dig(blobs, as_text(dig(value, _REFERENCE, "hash")), "payload")) is None:
         raise BadRecordError("a record refers to a blob that the export lacks, so the rest is unread")
     return payload
+
+
+FORMAT = checked_format("claude-tap", _exchanges, lambda record: "__claude_tap_compact_trace__" in record)

@@ -8,6 +8,7 @@ from typing import Any
 
 from prefix_audit.captures.exchange import Exchange
 from prefix_audit.captures.formats.base import Context
+from prefix_audit.captures.formats.named_fields import checked_format
 from prefix_audit.captures.formats.wrappers import exchange_of
 from prefix_audit.dialects import is_inference_url, is_request_body
 from prefix_audit.dialects.base import objects
@@ -45,9 +46,7 @@ def _over_websocket(entry: Json, context: Context) -> Iterator[Exchange]:
             yield exchange_of(record, body, context, "HAR")
 
 
-def read(entry: Json, context: Context) -> list[Exchange] | None:
-    if "startedDateTime" not in entry or not isinstance(entry.get("request"), dict):
-        return None
+def _read(entry: Json, context: Context) -> list[Exchange]:
     request, response = entry["request"], as_object(entry.get("response"))
     if exchanges := list(_over_websocket(entry, context)):
         return exchanges
@@ -66,3 +65,8 @@ def read(entry: Json, context: Context) -> list[Exchange] | None:
     if exchange.started and type(wait_ms) in (int, float) and wait_ms >= 0:
         exchange.answered = exchange.started + wait_ms / 1000
     return [exchange]
+
+
+FORMAT = checked_format(
+    "HAR", _read, lambda record: "startedDateTime" in record and isinstance(record.get("request"), dict)
+)

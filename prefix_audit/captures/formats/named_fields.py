@@ -1,6 +1,7 @@
 """Apply --usage-field and --time-field, and refuse a file in which one of them finds nothing."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from prefix_audit.captures.exchange import Exchange, Skipped, field_at
@@ -10,6 +11,7 @@ from prefix_audit.errors import AuditError
 from prefix_audit.jsonio import Json, as_object
 
 Read = Callable[[Json, Context], Found | None]
+Recognise = Callable[[Json], bool]
 
 
 def named_usage(record: Json, context: Context) -> Usage | None:
@@ -19,11 +21,13 @@ def named_usage(record: Json, context: Context) -> Usage | None:
 
 
 class _CheckedReader(Reader):
-    def __init__(self, read: Read) -> None:
-        self._read, self._file = read, ""
+    def __init__(self, read: Read, recognise: Recognise | None) -> None:
+        self._read, self._recognise, self._file = read, recognise, ""
         self._has_found: dict[str, bool] = {}
 
     def feed(self, record: Json, context: Context) -> Found | None:
+        if self._recognise and not self._recognise(record):
+            return None
         found = self._read(record, context)
         return (
             self._watch(found, context) if found and (context.fields.usage or context.fields.time) else found
@@ -53,7 +57,9 @@ class _CheckedReader(Reader):
         return ()
 
 
-def checked_format(name: str, read: Read, **facts: Any) -> Format:
+def checked_format(name: str, read: Read, recognise: Recognise | None = None, **facts: Any) -> Format:
     """The format of records that each stand alone. `facts` are Format's other fields."""
-    facts.setdefault("recognise", lambda record: True)
-    return Format(name=name, reader=lambda: _CheckedReader(read), is_stateful=False, **facts)
+    reader = partial(_CheckedReader, read, recognise)
+    return Format(
+        name=name, recognise=recognise or (lambda record: True), reader=reader, is_stateful=False, **facts
+    )

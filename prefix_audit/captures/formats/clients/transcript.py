@@ -58,8 +58,10 @@ class _Response(Struct, gc=False):
 
 
 def _is_own_row(row: Json) -> bool:
-    is_message = row.get("type") in _MESSAGE_ROWS and "role" in as_object(row.get("message"))
-    return "type" in row and ("parentUuid" in row or "leafUuid" in row or (is_message and "sessionId" in row))
+    if "type" not in row:
+        return False
+    is_message = row["type"] in _MESSAGE_ROWS and "role" in as_object(row.get("message"))
+    return "parentUuid" in row or "leafUuid" in row or (is_message and "sessionId" in row)
 
 
 def _output_tokens(message: Message) -> int:

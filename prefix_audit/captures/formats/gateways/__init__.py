@@ -4,7 +4,7 @@ from prefix_audit.captures.formats.gateways import bedrock, claude_code_router, 
 
 GATEWAY_FORMATS = [
     *(layout.format() for layout in (litellm.SPEND, litellm.PAYLOAD, *exports.LAYOUTS)),
-    *bedrock.FORMATS,
+    bedrock.FORMAT,
     otlp.FORMAT,
     claude_code_router.FORMAT,
 ]

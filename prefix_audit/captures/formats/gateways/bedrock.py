@@ -3,14 +3,12 @@
 import re
 from pathlib import Path, PurePosixPath
 
-from prefix_audit.captures.exchange import Exchange
-from prefix_audit.captures.formats.base import Context, FolderLayout, Format
-from prefix_audit.captures.formats.gateways.layout import Layout, at, parsed, text_at
-from prefix_audit.captures.formats.named_fields import checked_format
+from prefix_audit.captures.formats.base import Context
+from prefix_audit.captures.formats.gateways.layout import Layout, at, text_at
 from prefix_audit.captures.framing import MAX_RECORD_BYTES
 from prefix_audit.dialects import is_request_body
 from prefix_audit.errors import BadRecordError
-from prefix_audit.jsonio import Json, as_object
+from prefix_audit.jsonio import Json
 
 _SCHEMA = "ModelInvocationLog"
 _SIDE_FILE = re.compile(r"[0-9a-f-]{36}_(?:input|output)\.json(?:\.gz)?")
@@ -45,6 +43,8 @@ def _side_body(record: Json, context: Context) -> Json | None:
 _LAYOUT = Layout(
     name="Bedrock invocation logs",
     is_mine=lambda record: record.get("schemaType") == _SCHEMA,
+    # As CloudWatch holds it.
+    inside=("message", "@message"),
     is_inference=lambda record: not re.search("embed|rerank|canvas|image|stab", text_at(record, "modelId")),
     body="input.inputBodyJson",
     rebuild=_side_body,
@@ -67,29 +67,10 @@ _LAYOUT = Layout(
 )
 
 
-def _entry(record: Json) -> Json:
-    """CloudWatch holds each entry as the text of an event's message."""
-    message = record.get("message")
-    return as_object(parsed(message)) if isinstance(message, str) and _SCHEMA in message else record
+def _without_stamp(line: bytes) -> list[bytes]:
+    """CloudWatch's export, and `aws logs tail`, put the time before each entry."""
+    return [line[line.find(b"{") :]] if line[:4].isdigit() and _SCHEMA.encode() in line else [line]
 
 
-def _read(record: Json, context: Context) -> list[Exchange] | None:
-    entry = _entry(record)
-    return [_LAYOUT.exchange(entry, context)] if _LAYOUT.is_mine(entry) else None
-
-
-FORMATS = [
-    checked_format(_LAYOUT.name, _read, recognise=lambda record: _LAYOUT.is_mine(_entry(record))),
-    # The side files are read through the entries that name them, and must not count a second time.
-    *(
-        Format(
-            name=f"Bedrock's *{suffix} files",
-            folder=FolderLayout(
-                telling_suffix=suffix,
-                is_member=lambda name: bool(_SIDE_FILE.fullmatch(name)),
-                read=lambda folder, read_file, decoder: (),
-            ),
-        )
-        for suffix in ("_input.json.gz", "_input.json", "_output.json.gz")
-    ),
-]
+# The side files are read through the entries that name them, and must not count a second time.
+FORMAT = _LAYOUT.format(split_line=_without_stamp, side_files=f"/{_SIDE_FILE.pattern}$")

@@ -46,6 +46,8 @@ _REDACTED = "redacted-by-litellm"
 class Layout(Struct, frozen=True, kw_only=True):
     name: str
     is_mine: Callable[[Json], bool]
+    # The fields of an envelope that may hold the record.
+    inside: tuple[str, ...] = ()
     # False for embeddings and the like, and for answers from the gateway's own response cache.
     is_inference: Callable[[Json], bool] = lambda record: True
     # The request as it was sent.
@@ -89,14 +91,21 @@ class Layout(Struct, frozen=True, kw_only=True):
     note: str = ""
     sticky_setting: str = ""
 
-    def format(self) -> Format:
+    def format(self, **facts: Any) -> Format:
         return checked_format(
             self.name,
-            lambda record, context: [self.exchange(record, context)] if self.is_mine(record) else None,
-            recognise=self.is_mine,
+            lambda record, context: [self.exchange(self._entry(record), context)],
+            (lambda record: self.is_mine(self._entry(record))) if self.inside else self.is_mine,
             note=self.note,
             sticky_setting=self.sticky_setting,
+            **facts,
         )
+
+    def _entry(self, record: Json) -> Json:
+        for name in self.inside:
+            if name in record and self.is_mine(entry := as_object(parsed(record[name]))):
+                return entry
+        return record
 
     def exchange(self, record: Json, context: Context) -> Exchange:
         if not self.is_inference(record):
