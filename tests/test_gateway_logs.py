@@ -310,8 +310,33 @@ def test_a_bedrock_side_file_counts_once(read, tool, suffix, pack):
     assert (exchange.body, exchange.blind_spots) == (None, {BlindSpot.TRUNCATED_STRINGS})
 
 
-def test_bedrock_through_cloudwatch(read):
-    assert read([{"timestamp": 1, "message": json.dumps(BEDROCK)}])[0].body == BODY
+EVENT = {"timestamp": 1, "message": json.dumps(BEDROCK)}
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        [EVENT],
+        {"events": [EVENT], "nextForwardToken": "f/1"},
+        json.dumps([{"@timestamp": ISO, "@message": BEDROCK}]),
+        as_csv([{"@timestamp": ISO, "@message": BEDROCK}]),
+        f"{ISO} {json.dumps(BEDROCK)}\n",
+    ],
+    ids=["event", "api", "insights", "insights-csv", "s3"],
+)
+def test_bedrock_through_cloudwatch(read, export):
+    [exchange] = read(export)
+    assert (exchange.body, exchange.started, counts(exchange)) == (BODY, TIME, (5000, 4000, 990, 7))
+
+
+def test_helicones_csv_has_no_usable_usage(read):
+    [exchange] = read(as_csv([{name: value for name, value in HELICONE.items() if "cache" not in name}]))
+    assert (exchange.body, exchange.reply.usage) == (BODY, None)
+
+
+def test_a_generation_from_openrouters_api(read):
+    native = {"native_tokens_prompt": 5200, "native_tokens_cached": 4100, "native_tokens_completion": 9}
+    assert counts(read([{"data": OPENROUTER | native}])[0]) == (5200, 4100, None, 9)
 
 
 def span(attributes, **fields):
@@ -341,6 +366,14 @@ def test_otlp_counts_calls_and_not_the_spans_around_them(read, input_tokens):
     call = CALL | {"gen_ai.usage.input_tokens": input_tokens}
     [exchange] = read([batch(span(call), span(call | {"gen_ai.operation.name": "invoke_agent"}), span({}))])
     assert (counts(exchange), exchange.started) == ((5000, 4000, 990, 7), TIME)
+
+
+def test_otlp_events_are_read_and_metrics_passed_over(read):
+    event = {"timeUnixNano": int(TIME * 1e9), "attributes": span(CALL)["attributes"]}
+    metrics = {"resourceMetrics": [{"scopeMetrics": [{"metrics": [{"name": "gen_ai.client.token.usage"}]}]}]}
+    [exchange] = read([metrics, {"resourceLogs": [{"scopeLogs": [{"logRecords": [event]}]}]}])
+    assert (counts(exchange), exchange.started) == ((5000, 4000, 990, 7), TIME)
+    assert exchange.blind_spots == {BlindSpot.START_TIME}
 
 
 def test_otlp_messages(read):

@@ -5,8 +5,8 @@ byte for byte, are reused; the others and the remainder go to orjson. The string
 value in the parsed remainder, which proves that the cut was at a value and the result is exact.
 """
 
+import os
 import re
-import secrets
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +43,7 @@ class _Seen(Struct, eq=False):
 class Splicer:
     def __init__(self, parse_remainder: Callable[[bytes], Any] = orjson.loads) -> None:
         self._parse_remainder = parse_remainder
-        self._stand_in = secrets.token_hex(16)
+        self._stand_in = os.urandom(16).hex()
         self._seen: OrderedDict[int, list[_Seen]] = OrderedDict()
         self._first_item_sizes: dict[bytes, int] = {}
         self._kept_bytes = 0

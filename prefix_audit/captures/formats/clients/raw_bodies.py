@@ -74,7 +74,7 @@ class _RawBodies:
 
     def read(self) -> Iterator[Exchange | Skipped]:
         requests, responses = (
-            sorted(self._folder.glob(f"[!.]*{each}")) for each in (REQUEST_SUFFIX, RESPONSE_SUFFIX)
+            sorted(self._folder.glob(f"[!.]*{each}"), key=str) for each in (REQUEST_SUFFIX, RESPONSE_SUFFIX)
         )
         pairs = []
         index = self._folder / INDEX
@@ -85,8 +85,9 @@ class _RawBodies:
                 pairs.append(self._pair_of(as_object(row)))
         if not pairs:
             pairs = _pairs_by_time(requests, responses)
-        answered, sizes = {pair.request for pair in pairs}, {_size(pair.request) for pair in pairs}
+        answered = {pair.request for pair in pairs}
         unlisted = [path for path in requests if path not in answered]
+        sizes = set(map(_size, answered)) if unlisted else set()
         # The index lists successes, so another file of the same size is a failed attempt at one of them.
         yield from (Exchange(Source("", 1), NAME) for path in unlisted if _size(path) in sizes)
         for pair in [*pairs, *_by_size([path for path in unlisted if _size(path) not in sizes])]:

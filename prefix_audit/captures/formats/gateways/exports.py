@@ -114,11 +114,14 @@ LAYOUTS = (
         is_inference=_helicone_is_inference,
         body="request_body",
         response="response_body",
-        uncached_input="prompt_tokens",
+        # This count leaves out cached tokens, so it says nothing in the CSV, which has no column for them.
+        uncached_input=lambda record: (
+            at(record, "prompt_tokens") if "prompt_cache_read_tokens" in record else None
+        ),
         cache_read="prompt_cache_read_tokens",
         cache_write="prompt_cache_write_tokens",
         output="completion_tokens",
-        usd="costUSD cost",
+        usd="costUSD cost_usd cost",
         # A stream that the client left is billed all the same.
         status=lambda record: (
             200 if text_at(record, "response_status") == _HELICONE_CANCELLED else record["response_status"]
@@ -128,7 +131,7 @@ LAYOUTS = (
         url="target_url request_path",
         model="response_model model request_model",
         provider="provider",
-        request_id="request_id",
+        request_id="request_id response_id",
         session="request_properties.Helicone-Session-Id request_properties.helicone-session-id",
         route=("provider",),
         user="request_user_id",
@@ -163,6 +166,7 @@ LAYOUTS = (
     Layout(
         name=OPENROUTER,
         gateway=OPENROUTER,
+        inside=("data",),
         # A row of totals names no model.
         is_mine=lambda record: (
             "tokens_prompt" in record

@@ -1,4 +1,4 @@
-"""OpenTelemetry traces as OTLP JSON, with the GenAI conventions. Each line is a batch of spans."""
+"""OpenTelemetry spans and events as OTLP JSON, with the GenAI conventions. Each line is a batch."""
 
 import ast
 from collections.abc import Iterator
@@ -24,6 +24,12 @@ _OPERATIONS = {"chat", "text_completion", "generate_content", *litellm.ENDPOINTS
 _RAW_SPAN, _RAW_FIELDS = "raw_gen_ai_request", "raw_request"
 _REPLY_FIELDS = ("id", "choices", "usage", "content", "object", "created", "type", "role", "output")
 _MOST_WAITING = 200
+# A collector writes all its signals to one file. Where each keeps its scopes, and they their items:
+_SIGNALS = {
+    "resourceSpans": ("scopeSpans", "spans"),
+    "resourceLogs": ("scopeLogs", "logRecords"),
+    "resourceMetrics": ("scopeMetrics", "metrics"),
+}
 _NO_ATTRIBUTES = "LiteLLM ended this call's span before it added the usage; its payload or spend logs have it"
 
 
@@ -125,7 +131,7 @@ _LAYOUT = Layout(
     usd="gen_ai.cost.total_cost gen_ai.usage.cost",
     status=_status,
     error="status.message error.type",
-    started="startTimeUnixNano",
+    started="startTimeUnixNano timeUnixNano observedTimeUnixNano",
     headers=lambda span: _literal(text_at(span, "metadata.requester_custom_headers") or "{}"),
     model=_MODEL,
     provider=lambda span: text_at(span, "gen_ai.provider.name gen_ai.system").removeprefix("aws."),
@@ -149,13 +155,18 @@ _LAYOUT = Layout(
 )
 
 
+def _is_batch(record: Json) -> bool:
+    return not record.keys().isdisjoint(_SIGNALS)
+
+
 def _spans(batch: Json) -> Iterator[Json]:
-    """Each span as one flat record, with its own attributes over its resource's."""
-    for resource in objects(batch.get("resourceSpans"), "resourceSpans"):
-        shared = _attributes(dig(resource, "resource", "attributes"))
-        for scope in objects(resource.get("scopeSpans"), "scopeSpans"):
-            for span in objects(scope.get("spans"), "spans"):
-                yield shared | _attributes(span.get("attributes")) | without(span, "attributes")
+    """Each span or event as one flat record, with its own attributes over its resource's."""
+    for signal, (scopes, items) in _SIGNALS.items():
+        for resource in objects(batch.get(signal), signal):
+            shared = _attributes(dig(resource, "resource", "attributes"))
+            for scope in objects(resource.get(scopes), scopes):
+                for span in objects(scope.get(items), items):
+                    yield shared | _attributes(span.get("attributes")) | without(span, "attributes")
 
 
 class _SpanReader(Reader):
@@ -167,13 +178,13 @@ class _SpanReader(Reader):
         self._raw_spans: dict[str, tuple[Source, Json]] = {}
 
     def feed(self, record: Json, context: Context) -> Found | None:
-        return self._read(list(_spans(record)), context) if "resourceSpans" in record else None
+        return self._read(list(_spans(record)), context) if _is_batch(record) else None
 
     def _read(self, spans: list[Json], context: Context) -> Iterator[Exchange | Skipped]:
         for span in spans:
             if span.get("name") == _RAW_SPAN:
                 self._raw_spans[text_at(span, "parentSpanId")] = context.source, span
-        for span in sorted(filter(_is_call, spans), key=lambda span: str(span.get("startTimeUnixNano"))):
+        for span in sorted(filter(_is_call, spans), key=lambda span: text_at(span, _LAYOUT.started)):
             self._calls += 1
             place = Source(context.source.file, self._calls)
             try:
@@ -189,6 +200,8 @@ class _SpanReader(Reader):
         exchange = _LAYOUT.exchange(span, context)
         if exchange.body and not raw:
             exchange.blind_spots |= {BlindSpot.KEY_ORDER}
+        if "startTimeUnixNano" not in span:
+            exchange.blind_spots |= {BlindSpot.START_TIME}
         if "metadata.user_api_key_hash" in span:
             exchange.side, exchange.gateway = "gateway", litellm.PAYLOAD.name
         return exchange
@@ -199,7 +212,7 @@ class _SpanReader(Reader):
 
 FORMAT = Format(
     name=_LAYOUT.name,
-    recognise=lambda record: "resourceSpans" in record,
+    recognise=_is_batch,
     reader=_SpanReader,
     note="Traces may be sampled, and unless they hold the raw request they omit its cache markers and often "
     "its system prompt and tools.",
