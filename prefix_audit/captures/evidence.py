@@ -18,7 +18,7 @@ class BlindSpot(StrEnum):
     SIDE_CALLS = "side_calls"
     # The time is that of the reply's end, so the request left earlier by an unknown amount.
     START_TIME = "start_time"
-    # The request continues a conversation whose earlier requests are not in its file. It is no cold start.
+    # The request continues a conversation whose earlier requests are not in its file.
     EARLIER_TURNS = "earlier_turns"
     # The provider is a guess from the model's name.
     DESTINATION = "destination"

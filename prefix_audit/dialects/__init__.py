@@ -29,6 +29,7 @@ _PATHS = {
     "thinking": {converse.NAME: "additionalModelRequestFields.thinking"},
     "tool_choice": {converse.NAME: "toolConfig.toolChoice", gemini.NAME: "toolConfig"},
     "verbosity": {responses.NAME: "text.verbosity"},
+    "cache_control": {converse.NAME: "cachePoint", responses.NAME: "prompt_cache_breakpoint"},
     "model": {converse.NAME: "modelId"},
     "tools": {converse.NAME: "toolConfig.tools"},
     "messages": {responses.NAME: "input", gemini.NAME: "contents"},

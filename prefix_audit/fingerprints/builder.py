@@ -12,10 +12,11 @@ from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader, Item
 from prefix_audit.dialects.base import Dialect
 from prefix_audit.fingerprints.context import describe
+from prefix_audit.fingerprints.identity import record_identity
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.pieces import PieceMaker
 from prefix_audit.fingerprints.settings import SettingsReader
-from prefix_audit.fingerprints.triage import Triage, exchange_identity
+from prefix_audit.fingerprints.triage import Triage
 from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Shard
 from prefix_audit.jsonio import Json, SharedList, digest
 from prefix_audit.prefix.ir import Block, can_carry_marker, marker_ttl
@@ -72,7 +73,8 @@ class ShardBuilder:
         body = exchange.body
         if body is None:
             request_print = describe(exchange, exchange.model, "", self._options)
-            request_print.identity = request_print.reply_id
+            if not request_print.ids:
+                request_print.identity = record_identity(exchange, b"", request_print.session)
             return request_print
         dialect = dialects.detect(body, exchange.url)
         request, leading = dialect.parse_head(body)
@@ -95,8 +97,9 @@ class ShardBuilder:
         result.system = self._systems.setdefault(system, system)
         result.settings = self._settings.of(request, body, exchange.headers, counter)
         result.history, result.history_markers = history.link, history.markers
-        content = digest(history.chain, tools.chain, *(piece.wire for piece in system))
-        result.identity = exchange_identity(exchange, content, result.scope, (result.session, result.agent))
+        if not result.ids:
+            content = digest(history.chain, tools.chain, *(piece.wire for piece in system))
+            result.identity = record_identity(exchange, content, (result.scope, result.session, result.agent))
         return result
 
     def _fingerprint_tools(self, body: Json, dialect: Dialect, maker: PieceMaker) -> _Tools:

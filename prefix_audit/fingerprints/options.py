@@ -18,3 +18,6 @@ class ReadOptions(Struct, frozen=True):
     url_patterns: tuple[tuple[str, str], ...] = ()
     aliases: tuple[tuple[str, str], ...] = ()
     reserved_words: tuple[str, ...] = ()
+    # The headers or fields that `--route` and `--by` name.
+    route_field: str = ""
+    group_field: str = ""

@@ -6,10 +6,7 @@ from prefix_audit.captures.exchange import Exchange, Skipped, UnreadableError
 from prefix_audit.captures.read import Ignored, Item
 from prefix_audit.dialects import is_inference_url
 from prefix_audit.fingerprints.types import Tally
-from prefix_audit.jsonio import digest
 
-# Recorders that scrub ids give every response the same few.
-_REAL_ID = re.compile(r"(?!.*(?:redact|scrub))[\w-]{16,}", re.IGNORECASE)
 _COUNT_URL = re.compile(r"count[_-]tokens|countTokens|/input_tokens|/tokenize")
 _OTHER_URL = re.compile(r"/(?:embeddings|moderations|audio/\w+|apply-template)(?:\?|$)")
 
@@ -21,20 +18,6 @@ def _is_token_count(exchange: Exchange) -> bool:
 def is_inference(exchange: Exchange) -> bool:
     has_request = exchange.body is not None or exchange.is_usage_only
     return has_request and not _is_token_count(exchange) and not _OTHER_URL.search(exchange.url)
-
-
-def exchange_identity(
-    exchange: Exchange, content: bytes, scope: object = None, sender: object = None
-) -> bytes:
-    """The same wherever an exchange is met. Empty when it has no id or time to tell it from a retry."""
-    reply = exchange.reply
-    if _REAL_ID.fullmatch(reply.id):
-        facts: object = reply.id, reply.usage and (reply.usage.total, reply.usage.read)
-    elif exchange.started is not None:
-        facts = exchange.started, exchange.status, reply.usage, sender
-    else:
-        return b""
-    return digest(content, repr((facts, scope)).encode())
 
 
 class Triage:

@@ -5,8 +5,9 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from prefix_audit.captures.evidence import BlindSpot, Event
+from prefix_audit.captures.evidence import BlindSpot, Content, Event
 from prefix_audit.captures.exchange import Skipped, Source
+from prefix_audit.dialects import DIALECTS
 from prefix_audit.dialects.usage import Usage
 from prefix_audit.fingerprints.settings import Settings
 from prefix_audit.prefix.segments import segment_id
@@ -78,6 +79,21 @@ class Piece(Struct, eq=False, kw_only=True, gc=False):
         return segment_id(self.kind, self.label)
 
 
+def unseen_piece(kind: str, role: str, tokens: int, name: bytes) -> Piece:
+    """Text that the capture does not hold, of which only the size is known."""
+    return Piece(
+        kind=kind,
+        form=Form.UNSEEN,
+        role=role,
+        tokens=tokens,
+        wire=name,
+        content=name,
+        any_key_order=name,
+        any_spacing=name,
+        canonical=name,
+    )
+
+
 class Marker(Struct, frozen=True, gc=False):
     # The piece that it follows, or the link where that piece is in the history.
     at: Piece | int
@@ -86,8 +102,22 @@ class Marker(Struct, frozen=True, gc=False):
     is_allowed: bool
 
 
-class Fingerprint(Struct, eq=False, kw_only=True):
+class Owner(Struct, frozen=True, gc=False):
+    """Whose a request is, as it may be shown. It only groups, and never separates caches."""
+
+    team: str | None = None
+    user: str | None = None
+    key: str | None = None
+    project: str | None = None
+    # The value of the field that `--by` names.
+    field: str | None = None
+
+
+class Fingerprint(Struct, eq=False, kw_only=True, gc=False):
     source: Source
+    format: str
+    # Records that share one of these are copies of one exchange.
+    ids: tuple[bytes, ...]
     request_id: str | None
     status: int | None
     has_failed: bool
@@ -100,11 +130,24 @@ class Fingerprint(Struct, eq=False, kw_only=True):
     # As sent, for rules and prices. Reports show it through the Namer.
     model: str
     client_version: str | None
+    is_claude_code: bool
     session: str | None
+    # The id itself, where names are revealed.
+    session_name: str | None
+    # A wall between tenants' caches that the user declared.
     scope: str | None
+    owner: Owner
     agent: bytes
+    agent_type: str
     is_subagent: bool
+    # The host that was called.
     destination: bytes
+    # The deployment, account or upstream behind it: an HMAC, and a name where one may be shown.
+    route: str | None
+    route_name: str | None
+    # Which side of a gateway it was recorded on, and that gateway's format.
+    side: str
+    gateway: str
     has_url: bool
     # The provider that the record names, and how it does.
     provider: str
@@ -113,6 +156,12 @@ class Fingerprint(Struct, eq=False, kw_only=True):
     parent_id: bytes
     reply_calls: tuple[bytes, ...]
     events: tuple[Event, ...]
+    # What it adds to its predecessor's context, where there is no body. Names are as they may be shown.
+    contents: tuple[Content, ...]
+    is_summary_call: bool
+    # The provider's own word for why it missed, and what the log says that it cost.
+    stated_reason: str
+    stated_usd: float | None
     # The URL's scheme and host, which choose the price list. Private: no report shows it.
     origin: str
     dialect: str = ""
@@ -129,8 +178,10 @@ class Fingerprint(Struct, eq=False, kw_only=True):
     head_markers: tuple[Marker, ...] = ()
     history: int = NO_LINK
     history_markers: tuple[Marker, ...] = ()
-    # The same wherever the exchange is met. Empty when it cannot be told from a retry.
+    # The same for every copy of a record that has no ids. Empty when a copy cannot be told from a retry.
     identity: bytes = b""
+    # Its recorded total held the cached tokens twice, and `usage` has been corrected.
+    was_double_counted: bool = False
 
     @property
     def omits_system(self) -> bool:
@@ -138,7 +189,7 @@ class Fingerprint(Struct, eq=False, kw_only=True):
 
     @property
     def history_key(self) -> str:
-        return "input" if self.dialect == "responses" else "messages"
+        return DIALECTS[self.dialect].history_key if self.dialect else "messages"
 
 
 class Tally(Struct):

@@ -2,11 +2,9 @@
 
 from prefix_audit.captures.formats import claude_tap, har, wrappers
 from prefix_audit.captures.formats.base import Format
-from prefix_audit.captures.formats.clients import CLIENT_FORMATS, raw_bodies, transcript
+from prefix_audit.captures.formats.clients import CLIENT_FORMATS
 from prefix_audit.captures.formats.gateways import GATEWAY_FORMATS
 from prefix_audit.captures.formats.named_fields import checked_format
-
-__all__ = ["FORMATS", "OMISSIONS", "raw_bodies", "transcript"]
 
 _IN_ORDER = [
     checked_format("named fields", wrappers.read_named_fields),
@@ -17,4 +15,3 @@ _IN_ORDER = [
     checked_format("exchanges", wrappers.read),
 ]
 FORMATS: dict[str, Format] = {each.name: each for each in _IN_ORDER}
-OMISSIONS = {name: each.note for name, each in FORMATS.items() if each.note}

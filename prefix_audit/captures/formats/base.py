@@ -82,6 +82,8 @@ class Format(Struct, frozen=True, kw_only=True):
     side_files: str = ""
     # True of all its exchanges. A reader adds those that are true of only some.
     blind_spots: frozenset[BlindSpot] = frozenset()
+    # The program that writes it, where that is a client other than Claude Code.
+    other_client: str = ""
     # What a report says about it.
     note: str = ""
     # How to make this gateway keep a session on one route.

@@ -276,5 +276,6 @@ FORMAT = Format(
     recognise=_is_own_row,
     reader=Rollout,
     blind_spots=frozenset({BlindSpot.FAILED_ATTEMPTS, BlindSpot.SIDE_CALLS}),
+    other_client="Codex",
     note="Codex's rollouts hold usage and no requests. Older versions leave out the calls that compact.",
 )
