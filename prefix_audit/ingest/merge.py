@@ -1,29 +1,28 @@
-"""Merge shards into one list of turns."""
+"""Merge shards into one capture, in which equal pieces and paths are one object."""
 
 import heapq
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
+from operator import attrgetter
 
 from msgspec import structs
 
 from prefix_audit.cache.tree import ROOT, Tree
 from prefix_audit.cache.view import History
-from prefix_audit.fingerprints.types import Fingerprint, Marker, Piece, Shard, Tally
-from prefix_audit.threads.turn import Turn
+from prefix_audit.fingerprints.types import Marker, Piece, Shard, Tally
+from prefix_audit.ingest.arrival import Arrival, Capture
+from prefix_audit.ingest.copies import without_copies
 
-# Two recorders' clocks may differ by this much for one exchange.
-_SAME_EXCHANGE_SECONDS = 30
+_NO_HISTORY = History(ROOT, ())
 
 
 class _Merger:
-    """Gives equal pieces and paths of different shards one object, and drops repeated exchanges."""
-
-    def __init__(self, tree: Tree) -> None:
-        self._tree, self.tally = tree, Tally()
+    def __init__(self) -> None:
+        self.tree = Tree()
         self._pieces: dict[object, Piece] = {}
         self._runs: dict[tuple[Piece, ...], tuple[Piece, ...]] = {}
         self._markers = cache(self._merge_markers)
-        self._met: dict[object, float | None] = {}
 
     def _piece(self, piece: Piece) -> Piece:
         return self._pieces.setdefault(
@@ -41,46 +40,67 @@ class _Merger:
             structs.replace(each, at=self._piece(each.at)) for each in markers if isinstance(each.at, Piece)
         )
 
-    def _is_repeat(self, request: Fingerprint) -> bool:
-        started = request.started
-        if not request.identity:
-            return False
-        was_met, earlier = request.identity in self._met, self._met.get(request.identity)
-        self._met[request.identity] = started
-        is_later = earlier and started and abs(started - earlier) > _SAME_EXCHANGE_SECONDS
-        return was_met and not (is_later and request.has_body)
-
-    def turns(self, shard: Shard) -> Iterator[list[Turn]]:
-        self.tally.add(shard.tally)
+    def inputs(self, shard: Shard) -> Iterator[list[Arrival]]:
         # The root comes last, where NO_LINK finds it.
         nodes = [ROOT] * (len(shard.links) + 1)
         for index, (parent, piece, message) in enumerate(shard.links):
-            nodes[index] = self._tree.child(nodes[parent], self._piece(piece), message)
+            nodes[index] = self.tree.child(nodes[parent], self._piece(piece), message)
         for requests in shard.requests:
-            turns = []
+            arrivals = []
             time = next((request.started for request in requests if request.started is not None), 0.0)
             for request in requests:
-                if self._is_repeat(request):
-                    self.tally.duplicates += 1
-                    continue
-                request.tools, request.system = self._run(request.tools), self._run(request.system)
-                request.head_markers = self._markers(request.head_markers)
-                marked = tuple(
-                    (nodes[each.at], each) for each in request.history_markers if isinstance(each.at, int)
-                )
-                time = time if request.started is None else request.started
-                turns.append(Turn(request, History(nodes[request.history], marked), time))
-            yield turns
+                time, history = time if request.started is None else request.started, _NO_HISTORY
+                if request.has_body:
+                    marks = [
+                        (nodes[each.at], each) for each in request.history_markers if isinstance(each.at, int)
+                    ]
+                    history = History(nodes[request.history], tuple(marks))
+                    request = structs.replace(
+                        request,
+                        tools=self._run(request.tools),
+                        system=self._run(request.system),
+                        head_markers=self._markers(request.head_markers),
+                    )
+                arrivals.append(Arrival(request, history, time))
+            yield arrivals
 
 
-def merge(shards: Sequence[Shard], tree: Tree) -> tuple[list[Turn], Tally]:
-    """Inputs interleave by time, and each keeps its own order."""
-    merger = _Merger(tree)
-    inputs: list[list[Turn]] = []
+def _is_newest_first(arrivals: list[Arrival]) -> bool:
+    """Its times never rise and, where they are too coarse to fall, each history is the start of the last."""
+    votes = 0
+    for first, second in pairwise(arrivals):
+        if second.request.started is None or second.time > first.time:
+            return False
+        longer, shorter = sorted((first.history.tail, second.history.tail), key=attrgetter("depth"))[::-1]
+        if second.time < first.time:
+            votes += 1
+        elif longer is not shorter and longer.ancestor(shorter.depth) is shorter:
+            votes += 1 if longer is first.history.tail else -1
+    return votes > 0
+
+
+def _ranked_backwards(arrivals: list[Arrival]) -> list[Arrival]:
+    return [structs.replace(each, rank=-place) for place, each in enumerate(arrivals)]
+
+
+def merge(shards: Sequence[Shard]) -> Capture:
+    merger, tally = _Merger(), Tally()
+    inputs: list[list[Arrival]] = []
     for shard in shards:
-        for turns in merger.turns(shard):
+        tally.add(shard.tally)
+        for arrivals in merger.inputs(shard):
             if shard.continues_file:
-                inputs[-1] += turns
+                inputs[-1] += arrivals
             else:
-                inputs.append(turns)
-    return list(heapq.merge(*inputs, key=lambda turn: turn.time)), merger.tally
+                inputs.append(arrivals)
+    kept = without_copies([_ranked_backwards(each) if _is_newest_first(each) else each for each in inputs])
+    tally.duplicates = sum(map(len, inputs)) - sum(map(len, kept))
+    return Capture(tuple(heapq.merge(*kept, key=attrgetter("time"))), tally, merger.tree)
+
+
+def as_given(shard: Shard) -> Capture:
+    """A shard's requests in their own order, with none taken for a copy of another."""
+    merger = _Merger()
+    return Capture(
+        tuple(each for arrivals in merger.inputs(shard) for each in arrivals), shard.tally, merger.tree
+    )
