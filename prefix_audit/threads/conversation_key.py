@@ -11,6 +11,8 @@ from prefix_audit.prefix.segments import HISTORY
 class ConversationKey(Struct, gc=False):
     # Prompts, replies and results, without reminders, thinking, key order or spacing.
     whole: bytes = b""
+    # The same less its last block, where that is not the whole of a message.
+    less_last_block: bytes = b""
     # The same up to the end of the latest reply, and from its start.
     to_reply: bytes = b""
     from_reply: bytes = b""
@@ -37,6 +39,7 @@ def extend(before: ConversationKey, node: Node) -> ConversationKey:
     if key.is_in_reply and not before.is_in_reply:
         key.from_reply = key.after_reply = key.call = b""
         key.before_reply, key.replies = node.parent, before.replies + 1
+    key.less_last_block = b"" if piece.opens_message else before.whole
     if piece.form != Form.THINKING:
         key.whole = digest(key.whole, piece.any_spacing)
         key.from_reply = digest(key.from_reply, piece.any_spacing)
