@@ -206,7 +206,8 @@ class Providers:
         if self._architecture and table.get("is_local"):
             fields |= self._architecture.profile_fields(fields.get("block_tokens", 1))
         own_fields = _matching([without(own, "models", "extends"), *own_rows], model)
-        uncertain = [field for field in fields.get("uncertain", ()) if field not in own_fields]
+        settled = own_fields | dict(learned)
+        uncertain = [field for field in fields.get("uncertain", ()) if field not in settled]
         return fields | dict(learned) | {"uncertain": uncertain} | own_fields
 
     def _maker(self, model: str) -> str | None:

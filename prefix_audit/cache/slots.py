@@ -62,7 +62,7 @@ class SlotCache:
 
     def use(self, prompt: Comparable, now: float, readable_at: float, recorded_read: int | None) -> Lookup:
         slot, shared = self._choose(prompt)
-        is_whole = bool(slot and shared) and prompt.compare(slot.prompt if slot else None)[1] == 0
+        is_whole = bool(slot and shared and prompt.compare(slot.prompt)[1] == 0)
         read = possible = served_tokens(shared, is_whole, self._profile)
         memory = slot.memory if slot else Memory()
         if self._checkpoints:

@@ -1,13 +1,19 @@
-"""Choose each request's provider profile, and record why."""
+"""Choose the cache that each request goes to and its provider profile, and record why."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache, partial
 from operator import eq
 
+from msgspec import Struct, structs
+
+from prefix_audit import tolerances
+from prefix_audit.cache.profiles import Learned, Profile, Providers
 from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import FIVE_MINUTES
 from prefix_audit.prefix.segments import ATTRIBUTION
+from prefix_audit.threads.by_usage import stored_tokens
 from prefix_audit.threads.turn import Turn
 
 GIVEN = "given"
@@ -18,6 +24,39 @@ _ASSUMED = "assumed from the request's dialect"
 _FALLBACKS = {"anthropic": "anthropic-compatible", "": "anthropic-compatible", "converse": "bedrock"}
 
 
+class Destination(Struct, frozen=True, eq=False):
+    """Where a request went. Requests that went to the same place with the same model share one."""
+
+    provider: str
+    reason: str
+    model: str
+    host: bytes
+    route: str | None
+    # What the capture's usage showed, laid over the provider's table.
+    learned: Learned
+    profile: Profile
+
+    @property
+    def cache(self) -> object:
+        """A hosted provider has one cache, whatever leads to it, unless its routes are known not to share."""
+        is_split = not self.profile.routes_share_cache
+        return self.profile, is_split and (self.host, self.route)
+
+    def having(self, learned: Learned, providers: Providers) -> "Destination":
+        learned = tuple((dict(self.learned) | dict(learned)).items())
+        return structs.replace(
+            self, learned=learned, profile=providers.get(self.provider, self.model, learned)
+        )
+
+    def moved_to(self, provider: str, providers: Providers) -> "Destination":
+        """The same model and routes at another provider."""
+        routes = tuple(each for each in self.learned if each[0] == "routes_share_cache")
+        return structs.replace(self, provider=provider, learned=()).having(routes, providers)
+
+
+Destinations = tuple[Destination, ...]
+
+
 def attribution_of(request: Fingerprint) -> bytes:
     return next((piece.content for piece in request.system if piece.kind == ATTRIBUTION), b"")
 
@@ -25,7 +64,7 @@ def attribution_of(request: Fingerprint) -> bytes:
 def _reads_past_attribution(turn: Turn) -> bool | None:
     """Whether the recorded read survived a changed attribution block; None where this turn cannot tell."""
     request, earlier = turn.request, turn.compared.request if turn.compared else None
-    if not (earlier and request.usage and earlier.usage and request.usage.read is not None):
+    if not (earlier and turn.is_whole and request.usage and earlier.usage and request.usage.read is not None):
         return None
     if attribution_of(request) == attribution_of(earlier):
         return None
@@ -35,10 +74,10 @@ def _reads_past_attribution(turn: Turn) -> bool | None:
     past_block = (
         request.usage.total * (tools + system / 2) / max(1, tools + system + turn.history.tail.tokens)
     )
-    stored = request.usage.read + request.usage.write if request.usage.write else request.usage.total
+    stored = stored_tokens(request.usage)
     if request.usage.read > past_block:
         # A start that is read whole may only be a rerun of an earlier one.
-        return True if turn.previous or request.usage.read < stored - 16 else None
+        return True if turn.previous or request.usage.read < stored - tolerances.FEW_TOKENS.tokens else None
     rest = (
         [piece.wire for piece in (*each.tools, *each.system) if piece.kind != ATTRIBUTION]
         for each in (request, earlier)
@@ -48,14 +87,39 @@ def _reads_past_attribution(turn: Turn) -> bool | None:
     return False if is_in_time and was_stored and request.model == earlier.model and eq(*rest) else None
 
 
-def choose_providers(turns: Sequence[Turn], given: str | None) -> None:
+def _destination(
+    providers: Providers,
+    has_own_routes: bool,
+    provider: str,
+    reason: str,
+    model: str,
+    host: bytes,
+    route: str | None,
+) -> Destination:
+    learned: Learned = (
+        (("attribution", "stripped"),) if reason == _SURVIVES and provider != "anthropic" else ()
+    )
+    learned += (("routes_share_cache", False),) * has_own_routes
+    return Destination(provider, reason, model, host, route, learned, providers.get(provider, model, learned))
+
+
+def choose_destinations(
+    turns: Sequence[Turn], providers: Providers, given: str | None, *, has_own_routes: bool
+) -> Destinations:
+    """`has_own_routes` is the user's word that each route has a cache of its own."""
     votes: defaultdict[bytes, Counter[bool]] = defaultdict(Counter)
     for turn in () if given else turns:
         if not turn.request.provider and (survived := _reads_past_attribution(turn)) is not None:
             votes[turn.request.destination][survived] += 1
-    for turn in turns:
-        turn.provider, turn.provider_reason = (given, GIVEN) if given else _choose(turn.request, votes)
-        turn.is_attribution_stripped = turn.provider_reason == _SURVIVES and turn.provider != "anthropic"
+    made = cache(partial(_destination, providers, has_own_routes))
+    return tuple(
+        [
+            made(
+                *((given, GIVEN) if given else _choose(each, votes)), each.model, each.destination, each.route
+            )
+            for each in (turn.request for turn in turns)
+        ]
+    )
 
 
 def _choose(request: Fingerprint, votes: dict[bytes, Counter[bool]]) -> tuple[str, str]:

@@ -1,89 +1,162 @@
-"""Replay requests in time order against a backend's cache, across all conversations."""
+"""Replay requests in time order against their backends' caches, across all conversations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
-from msgspec import structs
+from msgspec import Struct
 
 from prefix_audit.cache.base import CacheModel, EntryState, Lookup
 from prefix_audit.cache.models import new_cache
-from prefix_audit.cache.profiles import Profile, Providers
+from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Comparable, Prompt
 from prefix_audit.cache.tree import Tree
 from prefix_audit.cache.view import Fixes, View
-from prefix_audit.captures.exchange import Source
-from prefix_audit.replay.anchors import anchor
-from prefix_audit.threads.turn import Outcome, Turn
+from prefix_audit.replay.anchors import anchor, scale_like, usage_scale
+from prefix_audit.replay.destinations import Destination
+from prefix_audit.replay.paths import Paths
+from prefix_audit.threads.turn import Turn
+
+NO_FIXES = Fixes()
+_NOT_SERVED = Lookup(0)
+
+# A turn whose destination is None is left out of the replay.
+Replayed = Sequence[Destination | None]
 
 
-class Replay:
-    """One pass over the traffic: as it was, or with fixes, or on other providers."""
+class Traffic(Struct, frozen=True, eq=False):
+    turns: tuple[Turn, ...]
+    paths: Paths
+    tree: Tree
+    # By turn index, the token ids of the requests that a chat template can render.
+    render: Callable[[Replayed, Fixes], Mapping[int, Comparable]]
 
-    def __init__(
-        self,
-        tree: Tree,
-        providers: Providers,
-        fixes: Fixes,
-        moved_to: Mapping[str, str],
-        token_prompts: Mapping[Source, Comparable],
-    ) -> None:
-        self._tree, self._providers, self._fixes = tree, providers, fixes
-        self._moved_to, self._token_prompts = moved_to, token_prompts
-        self._views: dict[Profile, View] = {}
-        self._caches: dict[object, CacheModel] = {}
-        self.outcomes: dict[Turn, Outcome] = {}
 
-    def run(self, turns: Sequence[Turn]) -> dict[Turn, Outcome]:
-        for turn in turns:
-            if turn.is_whole:
-                self.outcomes[turn] = self._serve(turn)
-        return self.outcomes
+class Laid(Struct, frozen=True, eq=False, gc=False):
+    """A request as its backend lays it out."""
 
-    def _prompt(self, turn: Turn, profile: Profile, known_total: int | None) -> Prompt:
-        request = turn.request
-        if profile not in self._views:
-            self._views[profile] = View(self._tree, profile, request.model, self._fixes)
-        prompt = self._views[profile].prompt(request, turn.history)
-        if turn.outcome:
-            # A what-if keeps the scale that usage gave the real request.
-            real = turn.outcome.prompt
-            is_same = (
-                real.breakpoints
-                and prompt.breakpoints
-                and real.breakpoints[-1].node is prompt.breakpoints[-1].node
-            )
-            prompt.scale = (
-                real.scale
-                if is_same
-                else structs.replace(real.scale, correction=0, is_stored_size_exact=False)
-            )
+    prompt: Prompt
+    # What the cache holds: the prompt itself, or its token ids.
+    cached: Comparable
+    # Corrects the sizes of entries, never this request's own prediction.
+    recorded_read: int | None
+
+
+class Outcome(Struct, frozen=True, eq=False, gc=False):
+    """How one backend serves one request."""
+
+    prompt: Prompt
+    cached: Comparable
+    profile: Profile
+    lookup: Lookup
+    # What had become of the compared request's prefix, its size, and whether it lay in this cache.
+    entry_state: EntryState
+    earlier_size: int
+    shares_cache: bool
+
+    @property
+    def total(self) -> int:
+        return self.cached.total
+
+
+Outcomes = tuple[Outcome | None, ...]
+
+
+def _views(tree: Tree, fixes: Fixes) -> Callable[[Profile, str], View]:
+    return cache(lambda profile, model: View(tree, profile, model, fixes))
+
+
+def lay_out(traffic: Traffic, destinations: Replayed) -> list[Laid | None]:
+    """The requests as they were, with their sizes anchored to the recorded usage."""
+    view, rendered = _views(traffic.tree, NO_FIXES), traffic.render(destinations, NO_FIXES)
+    laid: list[Laid | None] = []
+    for turn, path, destination in zip(traffic.turns, traffic.paths, destinations, strict=True):
+        if not (path and destination):
+            laid.append(None)
+            continue
+        request, profile, previous = turn.request, destination.profile, turn.previous
+        prompt, tokens = (
+            view(profile, request.model).prompt(path.request, path.history),
+            rendered.get(turn.index),
+        )
+        if request.usage and not turn.is_whole:
+            prompt.scale = usage_scale(prompt, request.usage, profile)
         else:
-            earlier = self.outcomes.get(turn.previous) if turn.previous else None
-            is_alike = earlier and turn.previous and turn.previous.request.model == request.model
+            is_alike = previous and previous.is_whole and previous.request.model == request.model
+            earlier = laid[previous.index] if previous and is_alike else None
             prompt.scale = anchor(
-                prompt, request, earlier.prompt if earlier and is_alike else None, known_total, profile
+                prompt,
+                request,
+                earlier.prompt if earlier else None,
+                tokens.total if tokens else None,
+                profile,
             )
-        return prompt
+        laid.append(Laid(prompt, tokens or prompt, request.usage.read if request.usage else None))
+    return laid
 
-    def _serve(self, turn: Turn) -> Outcome:
-        request = turn.request
-        profile = turn.profile(self._providers, self._moved_to)
-        tokens = self._token_prompts.get(request.source)
-        prompt = self._prompt(turn, profile, tokens.total if tokens else None)
-        # Each local server has a cache of its own; a hosted provider is one, whatever proxy leads to it.
-        key = profile, request.destination if profile.is_local else b"", tokens is None
-        cache = self._caches.get(key) or self._caches.setdefault(key, new_cache(profile))
-        cached = tokens or prompt
-        entry_state: EntryState = "never_stored"
-        earlier_size = 0
-        if turn.compared and (earlier := self.outcomes.get(turn.compared)):
-            later = cached if earlier.cache is cache else earlier.cached
-            entry_state, earlier_size = earlier.cache.entry_state(
-                earlier.cached, turn.compared.time, later, turn.time
-            )
-        lookup = Lookup(0)
-        if not request.has_failed:
-            recorded = request.usage.read if request.usage and not turn.outcome else None
-            # A request that holds this one's reply proves that the response had begun by then.
-            readable_at = max(turn.time, min(request.answered or turn.time, turn.continued_at))
-            lookup = cache.use(cached, turn.time, readable_at, recorded)
-        return Outcome(prompt, cached, cache, profile, lookup, entry_state, earlier_size)
+
+def lay_out_again(
+    traffic: Traffic, destinations: Replayed, fixes: Fixes, real: Outcomes
+) -> list[Laid | None]:
+    """The requests as fixes or other backends would have them, at the scale of the real ones."""
+    view, rendered = _views(traffic.tree, fixes), traffic.render(destinations, fixes)
+    laid: list[Laid | None] = []
+    for turn, path, destination, was in zip(traffic.turns, traffic.paths, destinations, real, strict=True):
+        if not (path and destination and was):
+            laid.append(None)
+            continue
+        usage = turn.request.usage
+        prompt = view(destination.profile, turn.request.model).prompt(path.request, path.history)
+        prompt.scale = scale_like(prompt, was.prompt)
+        read = usage.read if usage and prompt.head.node is was.prompt.head.node else None
+        laid.append(Laid(prompt, rendered.get(turn.index) or prompt, read))
+    return laid
+
+
+def _readable_at(turns: Sequence[Turn]) -> list[float]:
+    """When each response began. A request that holds the reply proves that it had begun by then."""
+    times = [max(turn.time, turn.request.answered or turn.time) for turn in turns]
+    for turn in turns:
+        if turn.previous and turn.time < times[turn.previous.index]:
+            times[turn.previous.index] = turn.time
+    return times
+
+
+def serve(turns: Sequence[Turn], destinations: Replayed, laid: Sequence[Laid | None]) -> Outcomes:
+    models: dict[object, CacheModel] = {}
+
+    @cache
+    def model_of(destination: Destination, holds_token_ids: bool) -> CacheModel:
+        key = destination.cache, holds_token_ids
+        return models.get(key) or models.setdefault(key, new_cache(destination.profile))
+
+    outcomes: list[Outcome | None] = []
+    used: dict[int, CacheModel] = {}
+    for turn, destination, each, readable_at in zip(
+        turns, destinations, laid, _readable_at(turns), strict=True
+    ):
+        if not (each and destination):
+            outcomes.append(None)
+            continue
+        model = used[turn.index] = model_of(destination, each.cached is not each.prompt)
+        state: EntryState = "never_stored"
+        size, shares_cache, compared = 0, True, turn.compared
+        if compared and (earlier := outcomes[compared.index]):
+            shares_cache = used[compared.index] is model
+            later = each.cached if shares_cache else earlier.cached
+            state, size = used[compared.index].entry_state(earlier.cached, compared.time, later, turn.time)
+        is_served = not turn.request.has_failed
+        lookup = (
+            model.use(each.cached, turn.time, readable_at, each.recorded_read) if is_served else _NOT_SERVED
+        )
+        outcomes.append(
+            Outcome(each.prompt, each.cached, destination.profile, lookup, state, size, shares_cache)
+        )
+    return tuple(outcomes)
+
+
+def replay(traffic: Traffic, destinations: Replayed) -> Outcomes:
+    return serve(traffic.turns, destinations, lay_out(traffic, destinations))
+
+
+def replay_with(fixes: Fixes, traffic: Traffic, destinations: Replayed, real: Outcomes) -> Outcomes:
+    return serve(traffic.turns, destinations, lay_out_again(traffic, destinations, fixes, real))
