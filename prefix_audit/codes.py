@@ -5,14 +5,19 @@ from typing import Literal
 from msgspec import Struct
 
 Severity = Literal["error", "warning", "info"]
+# "conditional" is avoidable on one condition: that an unknown backend keeps the attribution block.
+MissClass = Literal["avoidable", "conditional", "expected", "unexplained"]
 
 
 class Cause(Struct, frozen=True):
     kind: str
     title: str
     meaning: str
+    # For any client. {marker} stands for the request's own word for a cache marker.
     remedy: str
-    is_avoidable: bool = True
+    # What to say instead where the client is Claude Code.
+    in_claude_code: str = ""
+    miss_class: MissClass = "avoidable"
 
 
 class Check(Struct, frozen=True):
@@ -21,6 +26,13 @@ class Check(Struct, frozen=True):
     title: str
     meaning: str
     remedy: str
+    in_claude_code: str = ""
+
+
+class StatedReason(Struct, frozen=True):
+    # The causes that the provider may mean, the likeliest first.
+    codes: tuple[str, ...]
+    path: str
 
 
 NOISE = "Noise"
@@ -38,6 +50,8 @@ CAUSES = {
         NOISE,
         "A time, id or path in the system prompt changed",
         "The system text is the same but for a value that differs from run to run.",
+        "Remove that line, or send it in the newest user message. `prefix-audit stabilize` moves times and "
+        "ids, and any line that --dynamic-line names.",
         "Remove that line, or send it in the newest user message. Look in --append-system-prompt and in "
         "what your gateway adds.",
     ),
@@ -45,6 +59,7 @@ CAUSES = {
         NOISE,
         "The same tools came in another order",
         "A cache matches bytes, so reordered tools are a different prefix.",
+        "Sort the tools before sending them; `prefix-audit stabilize` does.",
         "Sort the tools before sending them; `prefix-audit stabilize` does. Claude Code 2.1.119 and later "
         "sorts MCP tools itself.",
     ),
@@ -60,42 +75,53 @@ CAUSES = {
         "Spaces or line endings differ in text that was sent before.",
         "Resend earlier text byte for byte; do not trim or reformat it on the way.",
     ),
+    "line_order_changed": Cause(
+        NOISE,
+        "The same lines came in another order",
+        "A list in a tool's description or in the system text is reshuffled between requests.",
+        "Have the code that builds the list sort it.",
+    ),
     "tool_added": Cause(
         "Tools",
         "A tool was added",
         "Tool definitions stand before the conversation, so a new one moves all that follows.",
-        "Connect MCP servers before the session starts, and keep ENABLE_TOOL_SEARCH=true so that their "
-        "tools stay out of the prefix.",
+        "Send every tool from the first request on, and narrow the choice by other means.",
+        "Connect MCP servers before the session starts, and do not add or enable tools during it.",
     ),
     "tool_removed": Cause(
         "Tools",
         "A tool was removed or renamed",
         "An MCP server dropped, or a whole tool was denied.",
-        "Keep ENABLE_TOOL_SEARCH=true, keep definitions while a server reconnects, and use scoped deny "
-        "rules instead of denying a whole tool.",
+        "Keep sending every tool until the conversation ends, and narrow the choice by other means.",
+        "Keep MCP servers connected, and use scoped deny rules instead of denying a whole tool.",
     ),
     "tool_changed": Cause(
         "Tools",
         "A tool's schema or description changed",
         "An MCP server or the client was updated, or a description holds live data.",
+        "Keep definitions fixed for the length of a conversation, and live data out of their descriptions.",
         "Keep definitions fixed for the length of a session. DISABLE_AUTOUPDATER=1 holds the client's own.",
     ),
     "system_changed": Cause(
         "Context",
         "The system prompt changed",
-        "Its wording differs, most often after a client upgrade.",
-        "Upgrade between sessions (DISABLE_AUTOUPDATER=1), and append new instructions as a message.",
+        "Its wording differs, as it does after a client upgrade or a change of mode.",
+        "Keep it fixed for the length of a conversation, and append new instructions as a message.",
+        "Choose the permission mode and output style when the session starts, and upgrade between sessions "
+        "(DISABLE_AUTOUPDATER=1).",
     ),
     "project_context_changed": Cause(
         "Context",
         "CLAUDE.md, a rule or memory changed",
         "An instruction file differs from the copy that was cached.",
+        "Keep the first copy in place, and append the new one as a message.",
         "Edit these files between sessions, or upgrade: Claude Code 2.1.358 appends the new copy on resume.",
     ),
     "environment_changed": Cause(
         "Context",
         "The date, git status or directory changed",
         "Claude Code describes its surroundings near the start of the prompt.",
+        "Keep the first description in place, and append what changed as a message.",
         "Set CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS=1 or pass --exclude-dynamic-system-prompt-sections. "
         "Recent clients keep the first snapshot on resume.",
     ),
@@ -103,6 +129,7 @@ CAUSES = {
         "Context",
         "Skills, hooks or other injected context changed",
         "Context that the client adds was rewritten, moved or dropped.",
+        "Keep times and ids out of it, and leave it where it was first sent.",
         "Keep times and ids out of hook output, change skills between sessions, and upgrade clients that "
         "move these blocks on resume.",
     ),
@@ -124,46 +151,64 @@ CAUSES = {
         "Earlier thinking was dropped",
         "Older models drop it at each new prompt, and clients drop it after a signature error.",
         "Resend thinking blocks unchanged, and use a model or `clear_thinking` setting that keeps them.",
-        is_avoidable=False,
+        miss_class="expected",
     ),
     "compaction": Cause(
         "History",
         "The conversation was compacted",
         "A summary replaced the history, or the server cleared part of it.",
+        "Summarize at a task break, while the cache is warm.",
         "Run /compact at a task break while the cache is warm, or /rewind to abandon work.",
-        is_avoidable=False,
+        miss_class="expected",
     ),
     "model_changed": Cause(
         "Settings",
         "The model changed",
         "Each model has its own cache. opusplan, fallbacks and a skill's `model` switch it too.",
+        "Keep one model for each conversation, and give side work to another conversation.",
         "Choose the model when the session starts, and give side work to a subagent.",
     ),
     "parameter_changed": Cause(
         "Settings",
         "A parameter in the cache key changed",
         "Thinking, effort, tool choice, output format, speed, the cache key or the TTL differs.",
+        "Give {parameter} the same value throughout a conversation.",
         "Set /effort, /fast, MAX_THINKING_TOKENS and the cache TTL when the session starts.",
+    ),
+    "route_changed": Cause(
+        "Routing",
+        "The conversation moved to another route",
+        "Another deployment, account, upstream provider or host served it, and that one has its own cache.",
+        "Keep each session on one route, by the load balancer's session affinity.",
+    ),
+    "never_cached": Cause(
+        "Routing",
+        "Caching was asked for and never happened",
+        "The usage shows no write and no read on any request, so a gateway drops the markers or the counts.",
+        "Have the gateway forward `{marker}` and the usage's cache counts, then check the provider's bill.",
     ),
     "cold_start": Cause(
         "Cache mechanics",
         "A new conversation started",
         "No earlier request in the capture had this prompt, so it had to be written.",
         "None is needed.",
-        is_avoidable=False,
+        miss_class="expected",
     ),
     "ttl_expired": Cause(
         "Cache mechanics",
         "The cache expired during a pause",
         "More time passed since the prefix was last used than the backend keeps it.",
-        "ENABLE_PROMPT_CACHING_1H=1 keeps it for an hour at a higher write price; `prefix-audit simulate` "
-        "shows whether that pays.",
-        is_avoidable=False,
+        "Ask for a longer lifetime where the backend has one; `prefix-audit simulate` shows whether that "
+        "pays.",
+        "A 1-hour cache costs more to write; `prefix-audit simulate` shows whether it pays, and its setting.",
+        miss_class="expected",
     ),
     "no_breakpoint": Cause(
         "Cache mechanics",
         "No cache marker covers the conversation",
-        "This backend stores and reads only at `cache_control` markers.",
+        "This backend stores and reads only at cache markers.",
+        "Put a `{marker}` marker after the system prompt and after the newest message, and have the gateway"
+        " forward them.",
         "Unset DISABLE_PROMPT_CACHING, and have the gateway forward `cache_control` untouched.",
     ),
     "below_minimum": Cause(
@@ -171,27 +216,27 @@ CAUSES = {
         "The prefix is too short to cache",
         "Prefixes under the model's minimum are silently not stored.",
         "None is needed: so short a prompt costs little.",
-        is_avoidable=False,
+        miss_class="expected",
     ),
     "lookback_exceeded": Cause(
         "Cache mechanics",
         "The last write is too far behind the marker",
         "A read looks back 20 positions from each marker, and this turn added more.",
-        "Add a marker at the end of the previous turn.",
+        "Add a `{marker}` marker at the end of the previous turn.",
     ),
     "concurrent_write": Cause(
         "Cache mechanics",
         "The prefix was still being written",
         "An entry can be read only once its writer's response has begun.",
         "Let one request start to answer before sending others that share its prefix.",
-        is_avoidable=False,
+        miss_class="expected",
     ),
     "evicted": Cause(
         "Cache mechanics",
         "Other requests pushed the prefix out",
         "The engine's KV cache or slots were taken by other prompts.",
         "Give the engine more KV memory, or pin each conversation to a slot or replica.",
-        is_avoidable=False,
+        miss_class="expected",
     ),
     "no_checkpoint": Cause(
         "Cache mechanics",
@@ -200,7 +245,7 @@ CAUSES = {
         "state, and it had saved none there.",
         "Keep each conversation append-only, and send earlier replies back unchanged. On llama-server, "
         "upgrade and raise --ctx-checkpoints; for a sliding-window model, --swa-full needs no checkpoints.",
-        is_avoidable=False,
+        miss_class="expected",
     ),
     "context_truncated": Cause(
         "Cache mechanics",
@@ -216,14 +261,15 @@ CAUSES = {
         "The prefix was unchanged and in time, yet the recorded read fell.",
         "Check that the gateway forwards bodies untouched and keeps a session on one account and region. "
         "Otherwise report the request ids to the provider.",
-        is_avoidable=False,
+        miss_class="unexplained",
     ),
     "unknown": Cause(
         "No evidence",
         "The capture does not show why",
         "The read fell, and the capture lacks the request bodies or times that would tell.",
+        "Capture whole requests, with their times.",
         "Capture full requests with OTEL_LOG_RAW_API_BODIES=file:DIR.",
-        is_avoidable=False,
+        miss_class="unexplained",
     ),
 }
 
@@ -238,6 +284,7 @@ FINDINGS = {
         "error",
         "System text holds a keyword that the target reserves",
         "Bedrock was reported to refuse the attribution block in early 2026.",
+        "Remove the keyword, for this target only.",
         "Set CLAUDE_CODE_ATTRIBUTION_HEADER=0, or strip the block for this target only.",
     ),
     "too_many_breakpoints": Check(
@@ -304,7 +351,8 @@ FINDINGS = {
         "info",
         "MCP tools are sent and never called",
         "No request in the capture calls them, and every request pays for them.",
-        "Set ENABLE_TOOL_SEARCH=true, or remove the server; `prefix-audit simulate` prices it.",
+        "Leave the server out; `prefix-audit simulate` prices it.",
+        "Remove the server, or turn it off with /mcp; `prefix-audit simulate` prices it.",
     ),
     "shared_prefix_unmarked": Check(
         "info",
@@ -336,15 +384,57 @@ FINDINGS = {
 CODES = CAUSES | FINDINGS
 
 
-def is_avoidable(code: str, *, within_conversation: bool) -> bool:
+def _parameter(path: str) -> StatedReason:
+    return StatedReason(("parameter_changed",), path)
+
+
+_TOOLS = ("tool_changed", "tool_added", "tool_removed", "tool_order_changed", "key_order_changed")
+_CONTEXT = ("project_context_changed", "environment_changed", "injected_context_changed")
+_NOISE = tuple(code for code, cause in CAUSES.items() if cause.kind == NOISE)
+_SYSTEM = ("system_changed", "system_message_hoisted", *_CONTEXT, *_NOISE)
+_MESSAGES = ("history_changed", "compaction", "thinking_dropped", *_CONTEXT, *_NOISE)
+# What Anthropic's and OpenAI's cache diagnostics answer. Any other answer says nothing of the cause.
+STATED_REASONS = {
+    "model_changed": StatedReason(("model_changed",), "model"),
+    "tools_changed": StatedReason((*_TOOLS, *_NOISE), "tools"),
+    "system_changed": StatedReason(_SYSTEM, "system"),
+    "messages_changed": StatedReason(_MESSAGES, "messages"),
+    "input_changed": StatedReason((*_MESSAGES, *_SYSTEM), "input"),
+    "context_compacted": StatedReason(("compaction",), "input"),
+    "prompt_cache_key_changed": _parameter("prompt_cache_key"),
+    "text_format_changed": _parameter("text.format"),
+    "reasoning_effort_changed": _parameter("reasoning.effort"),
+    "verbosity_changed": _parameter("text.verbosity"),
+    "service_tier_changed": _parameter("service_tier"),
+}
+
+
+def miss_class(code: str, *, within_conversation: bool) -> MissClass:
     """Between conversations, only noise could have been the same."""
-    return CAUSES[code].is_avoidable if within_conversation else CAUSES[code].kind == NOISE
+    cause = CAUSES[code]
+    is_unavoidable = not within_conversation and cause.kind != NOISE and code != "never_cached"
+    return "expected" if cause.miss_class == "avoidable" and is_unavoidable else cause.miss_class
 
 
 def standing(code: str) -> str:
     """How `check` treats a code."""
     if code in FINDINGS:
         return f"Severity: {FINDINGS[code].severity}."
-    if is_avoidable(code, within_conversation=False):
-        return "It is avoidable."
-    return "It is avoidable within a conversation." if CAUSES[code].is_avoidable else "It is expected."
+    within, between = (miss_class(code, within_conversation=each) for each in (True, False))
+    return f"It is {within}{' within a conversation' * (within != between)}."
+
+
+def remedy(
+    code: str, *, is_claude_code: bool = False, marker: str = "cache_control", parameter: str = ""
+) -> str:
+    entry = CODES[code]
+    general = entry.remedy.format(
+        marker=marker, parameter=f"`{parameter}`" if parameter else "that parameter"
+    )
+    return entry.in_claude_code if is_claude_code and entry.in_claude_code else general
+
+
+def remedies(code: str) -> str:
+    """For a reader whose client is not known."""
+    own = CODES[code].in_claude_code
+    return f"{remedy(code)} In Claude Code: {own}" if own else remedy(code)

@@ -8,7 +8,7 @@ import typer
 
 from prefix_audit.cache.profiles import Providers
 from prefix_audit.cli.main import app
-from prefix_audit.codes import CAUSES, FINDINGS, standing
+from prefix_audit.codes import CAUSES, FINDINGS, remedies, standing
 from prefix_audit.reports.json_formats import schemas
 from tests.support import PROJECT
 
@@ -90,7 +90,7 @@ def causes():
     for title, table in (("Miss reasons", CAUSES), ("Findings", FINDINGS)):
         parts.append(f"## {title}")
         for code, entry in table.items():
-            paragraphs = f"{entry.title}. {entry.meaning} {standing(code)}", f"**Fix:** {entry.remedy}"
+            paragraphs = f"{entry.title}. {entry.meaning} {standing(code)}", f"**Fix:** {remedies(code)}"
             parts += [
                 f"### {code}",
                 *(textwrap.fill(each, 110, break_on_hyphens=False) for each in paragraphs),

@@ -18,7 +18,7 @@ def explain(
     \b
     prefix-audit explain ttl_expired
     """
-    from prefix_audit.codes import CAUSES, CODES, FINDINGS, standing
+    from prefix_audit.codes import CAUSES, CODES, FINDINGS, remedies, standing
 
     if not code:
         for title, table in (("Miss reasons", CAUSES), ("\nFindings", FINDINGS)):
@@ -31,5 +31,5 @@ def explain(
     if code not in CODES:
         raise unknown_name("code", code, CODES, "`prefix-audit explain` lists them")
     entry = CODES[code]
-    paragraphs = [f"{code}: {entry.title}", f"{entry.meaning} {standing(code)}", f"Fix: {entry.remedy}"]
+    paragraphs = [f"{code}: {entry.title}", f"{entry.meaning} {standing(code)}", f"Fix: {remedies(code)}"]
     typer.echo("\n\n".join(textwrap.fill(each, 80, break_on_hyphens=False) for each in paragraphs))
