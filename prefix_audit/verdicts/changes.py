@@ -8,7 +8,7 @@ from prefix_audit.cache.tree import HEAD, ROOT, Node, fork
 from prefix_audit.fingerprints.types import Form, Piece
 from prefix_audit.prefix.ir import SYSTEM_ROLES
 from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY, KINDS, MCP
-from prefix_audit.threads.turn import Change
+from prefix_audit.verdicts.types import Change
 
 # How far past the first change in a history further ones are looked for.
 _HISTORY_WINDOW = 48
@@ -33,6 +33,11 @@ def noise_between(before: Piece, after: Piece) -> str | None:
     if before.form == Form.TOOL:
         return "key_order_changed"
     return KINDS[MCP].cause if before.kind == MCP else "dynamic_system_value"
+
+
+def _reordered(before: Piece, after: Piece) -> str | None:
+    is_reordered = before.any_line_order and before.any_line_order == after.any_line_order
+    return "line_order_changed" if is_reordered else None
 
 
 class _Comparison:
@@ -95,7 +100,7 @@ class _Comparison:
                     or was.piece.any_spacing == node.piece.any_spacing
                 )
                 code = noise_between(was.piece, node.piece) if is_noise else None
-                found.append((index, 3, code or "tool_changed", node))
+                found.append((index, 3, code or _reordered(was.piece, node.piece) or "tool_changed", node))
         if not found and old:
             # Only tools that share a name are left to have moved or gone.
             found = [(0, 0, "tool_order_changed" if len(new) == len(old) else "tool_removed", old[0])]
@@ -134,7 +139,9 @@ class _Comparison:
             is_displaced = now and was.piece.kind == HISTORY and was.piece.form != Form.THINKING
             blamed = now if now and is_displaced else was
         else:
-            blamed = now or removed[0]
+            # A message that now ends sooner lost a block; the next message is innocent.
+            is_cut_short = was and now and now.piece.opens_message and not was.piece.opens_message
+            blamed = removed[0] if is_cut_short or not now else now
         piece = blamed.piece
         if any(node and node.piece.form == Form.UNSEEN and not node.piece.place for node in (was, now)):
             code = "unknown"
@@ -144,6 +151,10 @@ class _Comparison:
             code = "system_message_hoisted"
         elif piece.form in (Form.COMPACTION, Form.SUMMARY) or (now and now.piece.form == Form.COMPACTION):
             code = "compaction"
+        elif was and now and (reordered := _reordered(was.piece, now.piece)):
+            code = reordered
+        elif piece.form == Form.LOADED_TOOL and was and now and was.piece.tool == now.piece.tool:
+            code = "tool_changed"
         else:
             code = KINDS[piece.kind].cause
         sides = (
@@ -178,7 +189,8 @@ class _Comparison:
             return
         old, new = (tail.ancestor(shared.depth + _HISTORY_WINDOW).below(shared) for tail in (before, after))
         changes = list(self.text(old, new, shared, is_open_ended=True))
-        # The window's edge is no change, but equal text in another role or block is.
+        # Only _HISTORY_WINDOW pieces were compared, so the last difference may be where we stopped reading.
+        # If none is found, the text is equal and its role or its blocks are not.
         is_cut = before.depth > shared.depth + _HISTORY_WINDOW
         yield from (
             (changes[:-1] if is_cut else changes)
@@ -187,11 +199,16 @@ class _Comparison:
         )
 
 
+def key_changes(before: Prompt, after: Prompt) -> tuple[Change, ...]:
+    """The model and the parameters that choose a cache, which a log shows even without the prompt."""
+    if before.partition == after.partition:
+        return ()
+    return tuple(_Comparison(before, after, "").keys(before.partition_keys, after.partition_keys, ROOT))
+
+
 def changes_between(before: Prompt, after: Prompt, history_key: str) -> tuple[Change, ...]:
     comparison = _Comparison(before, after, history_key)
-    changes: list[Change] = []
-    if before.partition != after.partition:
-        changes += comparison.keys(before.partition_keys, after.partition_keys, ROOT)
+    changes = list(key_changes(before, after))
     if before.head.node.digest != after.head.node.digest:
         changes += comparison.head()
     if before.message_keys != after.message_keys:

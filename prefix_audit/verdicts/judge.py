@@ -1,226 +1,158 @@
-"""Decide whether a request missed, and give the miss its one reason.
+"""Judge every turn: what changed, whether it missed, why, and how many tokens that lost."""
 
-Recorded usage outranks the model: it says whether there was a miss, and the model says why.
-"""
+from collections.abc import Sequence
 
-from collections.abc import Mapping, Sequence
+from msgspec import structs
 
 from prefix_audit import codes
-from prefix_audit.cache.automatic import served_tokens
-from prefix_audit.cache.tree import HEAD, ROOT, Node
-from prefix_audit.fingerprints.types import Form
-from prefix_audit.prefix.ir import SYSTEM_ROLES
-from prefix_audit.prefix.segments import HISTORY
-from prefix_audit.threads.turn import Change, Outcome, Turn, Verdict
+from prefix_audit.captures.evidence import BlindSpot
+from prefix_audit.prefix.segments import ATTRIBUTION
+from prefix_audit.replay.destinations import UNKNOWN_DESTINATION, Destination, Destinations
+from prefix_audit.replay.run import Outcome, Outcomes, Traffic
+from prefix_audit.threads.turn import Turn
+from prefix_audit.verdicts.causes import Miss, explain, stored_position
+from prefix_audit.verdicts.changes import changes_between, key_changes
+from prefix_audit.verdicts.hits import read_against, shareable
+from prefix_audit.verdicts.patterns import Changes, with_patterns
+from prefix_audit.verdicts.sides import Sides
+from prefix_audit.verdicts.types import Evidence, Judged, Verdict
 
-# A chat template ends a prompt with a few tokens that the next turn need not repeat.
-_GENERATION_PROMPT_TOKENS = 16
-_UNANCHORED_ERROR = 0.1
-_ENTRY_STATES = {"expired": "ttl_expired", "pending": "concurrent_write"}
-
-
-def _own_prefix(outcome: Outcome) -> int:
-    """The most that this request could have read."""
-    prompt = outcome.prompt
-    if outcome.profile.cache != "breakpoints":
-        return served_tokens(outcome.cached.total, True, outcome.profile)
-    return prompt.stored_size(prompt.breakpoints[-1].node) if prompt.breakpoints else prompt.size(prompt.end)
+# Two logs that differ in one of these show differences that the requests did not have.
+_ALTERS_TEXT = frozenset(
+    {BlindSpot.SYSTEM_PROMPT, BlindSpot.KEY_ORDER, BlindSpot.ATTRIBUTION, BlindSpot.THINKING}
+)
 
 
-def _before_prompt(outcome: Outcome) -> Node:
-    """The last node before a request's first prompt."""
-    nodes = outcome.prompt.tail.ancestor(256).below(ROOT)
-    first = next((node for node in nodes if node.piece.kind == HISTORY), None)
-    last = first.parent if first else outcome.prompt.tail
-    return outcome.prompt.head.node if last is ROOT else last
+def _is_comparable(turn: Turn) -> bool:
+    other = turn.compared
+    if not (other and turn.is_whole and other.is_whole):
+        return False
+    return not (turn.request.blind_spots ^ other.request.blind_spots) & _ALTERS_TEXT
 
 
-def _shareable(outcome: Outcome, read: int) -> int:
-    """What a request could have read from a conversation that has another prompt."""
-    prompt, opening = outcome.prompt, _before_prompt(outcome)
-    marked = [
-        prompt.size(node)
-        for node, _ in prompt.breakpoints
-        if prompt.position(node) <= prompt.position(opening)
-    ]
-    return marked[-1] if marked and marked[-1] > 1.05 * read else prompt.size(opening)
+def _changes(turn: Turn, outcomes: Outcomes, is_comparable: bool) -> Changes:
+    outcome, earlier = outcomes[turn.index], outcomes[turn.compared.index] if turn.compared else None
+    if not (outcome and earlier):
+        return ()
+    if is_comparable:
+        return changes_between(earlier.prompt, outcome.prompt, turn.request.history_key)
+    # A log without bodies shows the model, and not the other parameters of a request that it does hold.
+    is_alike = turn.compared and turn.is_whole == turn.compared.is_whole
+    changes = key_changes(earlier.prompt, outcome.prompt)
+    return changes if is_alike else tuple(each for each in changes if each.code == "model_changed")
 
 
-def _slack(outcome: Outcome, earlier: Outcome, target: int) -> float:
-    """How far a recorded read may fall short of the model's figure and still be a hit."""
-    profile, scale = outcome.profile, earlier.prompt.scale
-    if scale.is_stored_size_exact:
-        return profile.reported_within_tokens and _GENERATION_PROMPT_TOKENS
-    is_measured = scale.is_anchored and (
-        profile.cache != "breakpoints" or earlier.prompt.end in dict(earlier.prompt.breakpoints)
-    )
-    error = 0 if is_measured or earlier.cached is not earlier.prompt else _UNANCHORED_ERROR * target
-    return error + profile.reported_within_tokens + _GENERATION_PROMPT_TOKENS
+def _has_moved(turn: Turn, here: Destination, there: Destination) -> bool:
+    """What only one of the two records shows is no move."""
+    if here is there or not turn.compared:
+        return False
+    if here.route and there.route and here.route != there.route:
+        return True
+    mine, theirs = turn.request, turn.compared.request
+    are_alike = mine.format == theirs.format and mine.has_url == theirs.has_url
+    return are_alike and here.host != there.host
 
 
-def _stored_position(outcome: Outcome) -> int:
-    prompt = outcome.prompt
-    return prompt.position(prompt.breakpoints[-1].node if prompt.breakpoints else prompt.end)
+class _Judge:
+    def __init__(self, turns: Sequence[Turn], destinations: Destinations) -> None:
+        self._destinations = destinations
+        # The hosts and models whose usage ever shows a read or a write.
+        caching = {
+            destination
+            for turn, destination in zip(turns, destinations, strict=True)
+            if (usage := turn.request.usage) and (usage.read or usage.write)
+        }
+        self._caching = {(each.host, each.model) for each in caching}
 
-
-def judge(turn: Turn, outcomes: Mapping[Turn, Outcome], changes: Sequence[Change]) -> Verdict:
-    outcome = outcomes[turn]
-    compared = turn.compared
-    earlier = outcomes.get(compared) if compared else None
-    recorded = turn.request.usage.read if turn.request.usage else None
-    predicted, own = outcome.lookup.read, _own_prefix(outcome)
-    changes = [each for each in changes if earlier and each.position < _stored_position(earlier)]
-
-    # All that it asks for is there, though it may be less than the earlier request stored.
-    expected_hit, target, slack = outcome.lookup.is_whole, own, 0.0
-    if compared and earlier and not turn.has_other_prompt:
-        target = outcome.earlier_size
-        if turn.is_bare_summary_call and not changes:
-            # It leaves its last turn unmarked on purpose, so the entry before that is all it asks for.
-            target = min(target, earlier.earlier_size)
-        rounding = 0 if outcome.profile.cache == "breakpoints" or changes else _GENERATION_PROMPT_TOKENS
-        expected_hit = predicted >= target - rounding or (
-            expected_hit and bool(changes or outcome.profile.cache != "breakpoints")
+    def verdict(
+        self, turn: Turn, outcome: Outcome, earlier: Outcome | None, changes: Changes, is_comparable: bool
+    ) -> Verdict | None:
+        usage, compared = turn.request.usage, turn.compared
+        recorded = usage.read if usage else None
+        if recorded is None and not (turn.is_whole and (is_comparable or not turn.previous)):
+            return None
+        if changes and earlier:
+            changes = tuple([each for each in changes if each.position < stored_position(earlier)])
+        reading = read_against(turn, outcome, earlier, changes, is_comparable)
+        if reading.is_hit:
+            return Verdict(*reading[:3])
+        if not (compared and earlier):
+            reason = "unknown" if turn.previous else "cold_start"
+            evidence: Evidence = "request" if turn.is_whole else "usage"
+            return Verdict(
+                *reading[:3], reason, codes.miss_class(reason, within_conversation=False), evidence
+            )
+        here, there = self._destinations[turn.index], self._destinations[compared.index]
+        read = outcome.lookup.read if recorded is None else recorded
+        is_never_cached = recorded is not None and (here.host, here.model) not in self._caching
+        has_moved = _has_moved(turn, here, there)
+        miss = Miss(
+            turn,
+            compared,
+            outcome,
+            earlier,
+            is_comparable,
+            changes,
+            reading,
+            read,
+            has_moved,
+            is_never_cached,
         )
-        target = min(target, own if changes else max(own, outcome.prompt.size(outcome.prompt.end)))
-        slack = _slack(outcome, earlier, target)
-    is_unseen = bool(changes) and changes[0].code == "unknown"
-    expected_hit = is_unseen or (expected_hit and predicted > 0)
-    actual_hit = None if recorded is None else recorded > 0 and recorded >= target - slack
-    verdict = Verdict(expected_hit, actual_hit, None if is_unseen else predicted)
-    if expected_hit if actual_hit is None else actual_hit:
-        return verdict
-
-    read = predicted if recorded is None else recorded
-    if not (compared and earlier):
-        verdict.reason = "cold_start"
-        return verdict
-    if turn.previous:
-        _explain_follow_up(verdict, turn, outcome, earlier, changes, read)
-    else:
-        _explain_start(verdict, turn, outcome, earlier, changes, read)
-    assert verdict.reason
-    if verdict.reason != "cold_start":
-        is_rewritten = turn.has_other_prompt or (turn.follows_compaction and verdict.reason != "compaction")
-        verdict.lost_tokens = max(
-            0, (min(target, _shareable(outcome, read)) if is_rewritten else target) - read
+        cause, further = explain(miss)
+        is_rewritten = turn.has_other_prompt or (turn.follows_compaction and cause.code != "compaction")
+        target = min(reading.target, shareable(outcome, read)) if is_rewritten else reading.target
+        miss_class = codes.miss_class(cause.code, within_conversation=bool(turn.previous))
+        return Verdict(
+            *reading[:3],
+            cause.code,
+            miss_class,
+            cause.evidence,
+            cause.trigger,
+            miss_class != "unexplained"
+            and (cause.is_likely or (turn.is_link_guessed and cause.evidence != "provider")),
+            cause.change,
+            further,
+            0 if cause.code == "cold_start" else max(0, target - read),
+            miss.read_stopped if turn.previous and recorded is not None else None,
         )
-    verdict.is_avoidable = codes.is_avoidable(verdict.reason, within_conversation=bool(turn.previous))
-    return verdict
 
 
-def _name(verdict: Verdict, reason: str, first: Change | None, others: Sequence[Change]) -> None:
-    verdict.reason, verdict.first_change = reason, first
-    verdict.further_causes = tuple(dict.fromkeys(each.code for each in others if each.code != reason))
-
-
-def _reach(change: Change, outcome: Outcome, earlier: Outcome) -> int:
-    """The most that can be read despite a change: a cache without markers also reads the piece's start."""
-    is_inside = change.was and outcome.profile.cache != "breakpoints"
-    return earlier.prompt.size(change.was) if change.was and is_inside else change.offset
-
-
-def _explain_start(
-    verdict: Verdict, turn: Turn, outcome: Outcome, earlier: Outcome, changes: list[Change], read: int
-) -> None:
-    # A change that the read went past was served from some other conversation.
-    changes = [each for each in changes if read <= 1.02 * _reach(each, outcome, earlier) + 64]
-    if turn.has_other_prompt:
-        changes = [each for each in changes if not each.is_in_dialogue]
-    # With nothing left to read, no change cost anything.
-    is_gone = outcome.entry_state in ("expired", "never_stored")
-    if changes and not is_gone:
-        _name(verdict, changes[0].code, changes[0], changes)
-    elif turn.has_other_prompt or (changes and outcome.entry_state == "expired"):
-        _name(verdict, "cold_start", None, changes if is_gone else ())
-    else:
-        _explain_follow_up(verdict, turn, outcome, earlier, changes, read)
-
-
-def _explain_follow_up(
-    verdict: Verdict, turn: Turn, outcome: Outcome, earlier: Outcome, changes: list[Change], read: int
-) -> None:
-    if turn.follows_compaction:
-        in_head = [each for each in changes if each.position < earlier.prompt.head.node.depth]
-        first = changes[len(in_head)] if len(changes) > len(in_head) else Change("", turn.request.history_key)
-        changes = [*in_head, Change("compaction", first.path, HISTORY, first.position, first.offset)]
-    if verdict.actual_hit is not None:
-        # The backend evidently ignores an attribution block that the recorded read went past.
-        changes = [
-            each
-            for each in changes
-            if each.code != "dynamic_attribution_block" or read <= 1.1 * each.offset + 256
-        ]
-    if outcome.profile.name != earlier.profile.name:
-        _name(verdict, "cold_start", Change("cold_start", "provider"), changes)
-    elif outcome.entry_state == "never_stored" and not (verdict.actual_hit is not None and read):
-        is_short = outcome.earlier_size < earlier.profile.minimum_tokens or not _own_prefix(outcome)
-        _name(verdict, "below_minimum" if is_short else "no_breakpoint", None, changes)
-    elif outcome.entry_state == "expired" and not turn.follows_compaction:
-        # The prefix was gone already, so a change cost nothing more.
-        _name(verdict, "ttl_expired", None, changes)
-    elif changes:
-        _name(verdict, changes[0].code, changes[0], changes)
-    elif verdict.expected_hit or outcome.entry_state == "never_stored":
-        # Where the model stored nothing, the recorded read shows a backend that needs no markers.
-        verdict.reason, verdict.first_change = _explain_surprise(turn, outcome, earlier, read)
-    elif outcome.entry_state == "short_lived":
-        _name(verdict, "parameter_changed", Change("parameter_changed", "cache_control.ttl"), ())
-    else:
-        verdict.reason = _ENTRY_STATES.get(outcome.entry_state) or _explain_mechanics(outcome, earlier)
-
-
-def _explain_mechanics(outcome: Outcome, earlier: Outcome) -> str:
-    """The prefix is intact and was stored, and the model still says that it is not read."""
-    if outcome.profile.cache == "breakpoints":
-        is_covered = outcome.prompt.breakpoints and _stored_position(outcome) >= _stored_position(earlier)
-        return "lookback_exceeded" if is_covered else "no_breakpoint"
-    if outcome.earlier_size == 0:
-        return "below_minimum"
-    if (
-        outcome.cache is not earlier.cache
-        or outcome.cached.compare(earlier.cached)[0] >= outcome.earlier_size - 16
+def judge(traffic: Traffic, destinations: Destinations, outcomes: Outcomes) -> tuple[Judged, ...]:
+    turns = traffic.turns
+    comparable = list(map(_is_comparable, turns))
+    changes = with_patterns(turns, [_changes(turn, outcomes, comparable[turn.index]) for turn in turns])
+    judge, sides, judged = _Judge(turns, destinations), Sides(traffic.tree), []
+    for turn, destination, outcome, its, is_comparable in zip(
+        turns, destinations, outcomes, changes, comparable, strict=True
     ):
-        return "evicted"
-    # The chat template itself rewrote an earlier turn.
-    forms = {node.piece.form for node in earlier.prompt.tail.ancestor(512).below(ROOT)}
-    if any(node.piece.role in SYSTEM_ROLES for node in outcome.prompt.tail.below(earlier.prompt.tail)):
-        return "system_message_hoisted"
-    return "thinking_dropped" if Form.THINKING in forms else "unknown"
+        earlier = outcomes[turn.compared.index] if turn.compared else None
+        is_served = not turn.request.has_failed
+        verdict = judge.verdict(turn, outcome, earlier, its, is_comparable) if outcome and is_served else None
+        each = Judged(turn, turn.request, destination, outcome, earlier, is_comparable, its, verdict)
+        if verdict and turn.client_side:
+            each = structs.replace(
+                each, verdict=structs.replace(verdict, introduced_by=sides.introduced_by(each))
+            )
+        judged.append(each)
+    return tuple(judged)
 
 
-def _explain_surprise(turn: Turn, outcome: Outcome, earlier: Outcome, read: int) -> tuple[str, Change | None]:
-    """The model expected a hit. Rules that are unverified never predict a miss, but may explain one."""
-    assert turn.compared
-    request, before, profile = turn.request, turn.compared.request, outcome.profile
-    prompt = outcome.prompt
-    added = prompt.tail.below(earlier.prompt.tail)
-    fell_to_head = read <= 1.1 * prompt.size(prompt.head.node) + profile.block_tokens
-    later_system = next(
-        (node for node in added if node.piece.role in SYSTEM_ROLES and node.message != HEAD), None
-    )
-    if later_system and profile.rewrites_later_system and fell_to_head:
-        path = f"{request.history_key}[{later_system.message}]"
-        return "system_message_hoisted", Change("system_message_hoisted", path, later_system.piece.segment)
-    if (
-        before.usage
-        and before.usage.write == 0 == before.usage.read
-        and outcome.earlier_size < 4096
-        and not read
-    ):
-        # The largest documented minimum, for a model whose own is not known for certain.
-        return "below_minimum", None
-    if profile.follows_claude_rules:
-        for (path, value), (_, was) in zip(
-            request.settings.unverified_keys, before.settings.unverified_keys, strict=True
-        ):
-            if value != was:
-                return "parameter_changed", Change("parameter_changed", path)
-        if request.settings.effort != before.settings.effort:
-            return "parameter_changed", Change("parameter_changed", "output_config.effort")
-        if request.settings.edits_on_server:
-            return "compaction", Change("compaction", "context_management")
-        if fell_to_head and any(node.piece.has_image for node in added):
-            return "parameter_changed", Change("parameter_changed", "images")
-    is_blind = request.omits_system or (prompt.ttl_seconds and None in (request.started, before.started))
-    return "unknown" if is_blind else "provider_side", None
+def is_doubtful(judged: Judged) -> bool:
+    """Whether its miss may depend on a destination that the capture does not name."""
+    if not (judged.changes and judged.verdict and judged.verdict.reason):
+        return False
+    has_attribution = any(change.segment == ATTRIBUTION for change in judged.changes)
+    return has_attribution and judged.destination.reason == UNKNOWN_DESTINATION
+
+
+def as_far_as_certain(judged: Judged, at_anthropic: Judged) -> Judged:
+    """Only a miss that Anthropic would have too is certain at an unknown destination."""
+    here, there = judged.verdict, at_anthropic.verdict
+    if not (here and there and is_doubtful(judged)) or there.reason == here.reason:
+        return judged
+    if there.is_avoidable:
+        further = (*there.further_causes, "dynamic_attribution_block")
+        here = structs.replace(there, further_causes=further, expected_read=here.expected_read)
+    elif here.is_avoidable:
+        here = structs.replace(here, miss_class="conditional")
+    return structs.replace(judged, verdict=here)
