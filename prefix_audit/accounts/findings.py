@@ -15,8 +15,10 @@ from prefix_audit.fingerprints.types import Form, Piece
 from prefix_audit.prefix.ir import SYSTEM_ROLES, may_follow
 from prefix_audit.prefix.segments import ATTRIBUTION, MCP
 from prefix_audit.replay.destinations import GIVEN
-from prefix_audit.threads.turn import Outcome, Turn
+from prefix_audit.replay.run import Outcome
+from prefix_audit.threads.turn import Turn
 from prefix_audit.verdicts.changes import path_of
+from prefix_audit.verdicts.types import Judged
 
 # Fewer wasted tokens than this are not worth a finding.
 _NOTABLE_TOKENS = 1024
@@ -50,14 +52,14 @@ class _Messages(NamedTuple):
     suspects: tuple[Node, ...] = ()
 
 
-def _check_message(profile: Profile, state: _Messages, node: Node) -> _Messages:
+def _check_message(profile: Profile, has_ordered_roles: bool, state: _Messages, node: Node) -> _Messages:
     piece = node.piece
     if piece.kind == ATTRIBUTION or piece.reserved_words:
         state = state._replace(suspects=(*state.suspects, node)[:_MOST_PATHS])
     if not piece.opens_message:
         return state
     is_refused, index = piece.role not in profile.allowed_message_roles, node.message
-    if profile.follows_claude_rules and piece.form != Form.SILENT and not is_refused:
+    if has_ordered_roles and piece.form != Form.SILENT and not is_refused:
         ends_in_server_tool = node.parent is not ROOT and node.parent.piece.form == Form.OTHER
         is_refused = not may_follow(state.role, piece.role) and not (
             state.role == "assistant" and ends_in_server_tool
@@ -135,12 +137,12 @@ def _check_waste(turn: Turn, outcome: Outcome, dynamic: list[Node]) -> Iterator[
             yield "uncached_tail", path_of(last, key)
 
 
-def _check_against_earlier(turn: Turn, outcome: Outcome) -> Iterator[Found]:
-    earlier = turn.compared.outcome if turn.compared else None
-    if not (earlier and turn.verdict):
+def _check_against_earlier(judged: Judged, outcome: Outcome) -> Iterator[Found]:
+    earlier = judged.earlier if judged.is_comparable else None
+    if not (earlier and judged.verdict):
         return
-    prompt, key = outcome.prompt, turn.request.history_key
-    if turn.verdict.reason == "cold_start" and prompt.breakpoints and outcome.entry_state == "alive":
+    prompt, key = outcome.prompt, judged.request.history_key
+    if judged.verdict.reason == "cold_start" and prompt.breakpoints and outcome.entry_state == "alive":
         opening = earlier.prompt.shared_with(prompt)[0]
         is_shared = (
             opening is not ROOT
@@ -149,10 +151,10 @@ def _check_against_earlier(turn: Turn, outcome: Outcome) -> Iterator[Found]:
         )
         if is_shared and prompt.size(opening) - outcome.lookup.read >= 2 * _NOTABLE_TOKENS:
             yield "shared_prefix_unmarked", path_of(opening, key)
-    if turn.verdict.reason == "provider_side":
+    if judged.verdict.reason == "provider_side":
         if (
             outcome.profile.anthropic_version.startswith("vertex")
-            and turn.request.settings.has_messages_first
+            and judged.request.settings.has_messages_first
         ):
             yield "messages_before_prefix", key
         for node, _ in earlier.prompt.breakpoints[-1:]:
@@ -167,7 +169,7 @@ def called_tools(pieces: set[Piece]) -> set[str]:
 class Inspector:
     def __init__(self, turns: Sequence[Turn], pieces: set[Piece]) -> None:
         self._called = called_tools(pieces)
-        self._messages = cache(lambda profile: Fold(_Messages(), partial(_check_message, profile)))
+        self._messages = cache(lambda *target: Fold(_Messages(), partial(_check_message, *target)))
         self._check_tools, self._check_system = cache(_check_tools), cache(_check_system)
         self._sessions_by_key: defaultdict[bytes, set[str]] = defaultdict(set)
         for request in (turn.request for turn in turns if turn.request.settings.cache_key):
@@ -186,24 +188,30 @@ class Inspector:
         ):
             yield "shared_cache_key", "prompt_cache_key"
 
-    def inspect(self, turn: Turn, outcome: Outcome, dynamic: list[Node]) -> tuple[list[Finding], Adapter]:
-        request, profile, key = turn.request, outcome.profile, turn.request.history_key
-        messages = self._messages(profile)[turn.history.tail]
+    def inspect(self, judged: Judged, outcome: Outcome, dynamic: list[Node]) -> tuple[list[Finding], Adapter]:
+        turn, request, profile, key = judged.turn, judged.request, outcome.profile, judged.request.history_key
+        # A gateway that takes another dialect puts the roles in order as it translates.
+        has_ordered_roles = profile.follows_claude_rules and (
+            request.dialect in ("anthropic", "converse") or not profile.is_gateway
+        )
+        messages = self._messages(profile, has_ordered_roles)[turn.history.tail]
         refused, refused_count = messages.refused, messages.refused_count
         if request.refusal == "illegal_role" and not refused and messages.first_system is not None:
             # The recorded error shows that this endpoint is stricter than its profile.
             refused, refused_count = (messages.first_system,), 1
         is_bare_chat = request.dialect == "chat" and not request.has_url and bool(request.system)
-        if is_bare_chat and turn.provider_reason == GIVEN and profile.dialects[0] == "anthropic":
+        if is_bare_chat and judged.destination.reason == GIVEN and profile.dialects[0] == "anthropic":
             # Sent as it stands, its system prompt would be the first message.
             refused, refused_count = (0, *refused), refused_count + 1
+        if _was_served(judged):
+            refused, refused_count = (), 0
         found = [
             *(("illegal_role", f"{key}[{index}]") for index in refused),
             *self._check_tools(request.tools, profile),
             *self._check_system(request.system, profile),
             *(_check_markers(turn, profile) if profile.follows_claude_rules else ()),
             *_check_waste(turn, outcome, dynamic),
-            *_check_against_earlier(turn, outcome),
+            *_check_against_earlier(judged, outcome),
             *(() if turn.previous else self._check_start(turn, outcome)),
         ]
         for node in messages.suspects:
@@ -218,22 +226,21 @@ class Inspector:
             found += [("reserved_keyword", place) for place in attributions]
         found = list(dict.fromkeys(found))
         reserved = sum(code == "reserved_keyword" for code, _ in found)
-        # A role that was served is evidently not refused.
-        adapter = Adapter(0 if _was_served(turn) else refused_count, len(attributions), reserved)
-        return [_finding(turn, code, path) for code, path in found], adapter
+        adapter = Adapter(refused_count, len(attributions), reserved)
+        return [_finding(judged, code, path) for code, path in found], adapter
 
 
-def _was_served(turn: Turn) -> bool:
+def _was_served(judged: Judged) -> bool:
     """Whether the capture shows this very target answering the request."""
-    request = turn.request
-    is_this_target = turn.provider_reason != GIVEN or request.provider == turn.provider
+    request = judged.request
+    is_this_target = judged.destination.reason != GIVEN or request.provider == judged.destination.provider
     return is_this_target and request.usage is not None and not request.has_failed
 
 
-def _finding(turn: Turn, code: str, path: str) -> Finding:
+def _finding(judged: Judged, code: str, path: str) -> Finding:
     severity = FINDINGS[code].severity
     if severity != "error":
         return Finding(code, severity, path)
-    request = turn.request
+    request = judged.request
     explains = request.status in (400, 422) and request.refusal == code
-    return Finding(code, "warning" if _was_served(turn) else "error", path, explains)
+    return Finding(code, "warning" if _was_served(judged) else "error", path, explains)

@@ -1,152 +1,117 @@
-"""The ledger as polars tables. They hold ids, codes and counts, and never text."""
+"""Per-request results as polars columns. They hold ids, codes and counts, and never text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any
+from operator import attrgetter
+from typing import Any, Literal
 
 import polars as pl
 from msgspec import structs
 
-from prefix_audit.accounts.layout import all_leaves
-from prefix_audit.accounts.ledger import Entry, Ledger
+from prefix_audit.accounts.layout import Accounts
 from prefix_audit.accounts.score import ScoreTerms
-from prefix_audit.prefix.segments import BUCKETS, KINDS, SUB_BUCKETS, bucket_of
-from prefix_audit.results.record import SCHEMA_VERSION, count_method
+from prefix_audit.fingerprints.types import Fingerprint
+from prefix_audit.prefix.segments import BUCKETS, SUB_BUCKETS
+from prefix_audit.privacy.names import Namer
+from prefix_audit.tokens.counter import ESTIMATE
+from prefix_audit.verdicts.types import Judged
 
 TOKEN_COLUMNS = (*BUCKETS, *SUB_BUCKETS.values())
-GROUPS = {
-    "session": "session",
-    "model": "model",
-    "client-version": "client_version",
-    "day": "day",
-    "cause": "miss_reason",
-    "scope": "scope",
+CountMethod = Literal["provider_usage", "provider_count_tokens", "local_tokenizer", "diff_estimate"]
+# Each column's type, and the attribute that it holds.
+_Columns = dict[str, tuple[Any, str]]
+
+
+def _named_alike(dtype: Any, names: str, prefix: str = "") -> _Columns:
+    return {name: (dtype, prefix + name) for name in names.split()}
+
+
+_OF_REQUEST: _Columns = {
+    "file": (pl.String, "source.file"),
+    "line": (pl.Int64, "source.line"),
+    "timestamp": (pl.Float64, "started"),
+    **_named_alike(pl.String, "request_id session session_name scope client_version route route_name"),
+    **_named_alike(pl.String, "team user key project field", "owner."),
+    "status": (pl.Int64, "status"),
+    "failed": (pl.Boolean, "has_failed"),
+    "ttft_ms": (pl.Float64, "ttft_ms"),
+}
+_OF_USAGE: _Columns = {f"{name}_tokens": (pl.Int64, name) for name in ("read", "write", "output")}
+_OF_VERDICT: _Columns = {
+    "expected_read_tokens": (pl.Int64, "expected_read"),
+    "lost_tokens": (pl.Int64, "lost_tokens"),
+    **_named_alike(pl.Boolean, "expected_hit actual_hit"),
+    "likely": (pl.Boolean, "is_likely"),
+    "miss_reason": (pl.String, "reason"),
+    **_named_alike(pl.String, "miss_class evidence trigger read_stopped introduced_by"),
 }
 
 
-def _columns(dtype: Any, names: str) -> dict[str, Any]:
-    return dict.fromkeys(names.split(), dtype)
-
-
-_REQUESTS = {
-    "file": pl.String,
-    "line": pl.Int64,
-    "timestamp": pl.Float64,
-    **_columns(pl.String, "request_id session thread scope provider model client_version count_method"),
-    **_columns(pl.Int64, "status total_input"),
-    **_columns(pl.Boolean, "failed follow_up"),
-    **_columns(pl.Int64, "read_tokens write_tokens output_tokens"),
-    **_columns(pl.Float64, "ttft_ms cost_usd lost_usd stability_score"),
-    **_columns(pl.Int64, "expected_read_tokens lost_tokens"),
-    **_columns(pl.Boolean, "expected_hit actual_hit avoidable conditional"),
-    "miss_reason": pl.String,
-    **dict.fromkeys(TOKEN_COLUMNS, pl.Int64),
-    **dict.fromkeys(ScoreTerms.__struct_fields__, pl.Float64),
-    # The recorded read or, failing that, the predicted one.
-    "best_read_tokens": pl.Int64,
-}
-
-
-def _verdict_cells(entry: Entry) -> tuple[Any, ...]:
-    if not (verdict := entry.turn.verdict):
-        return (None,) * 7
-    hits = verdict.expected_hit, verdict.actual_hit, verdict.is_avoidable, verdict.is_conditional
-    return verdict.expected_read, verdict.lost_tokens, *hits, verdict.reason
-
-
-def _request_rows(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
-    shown_model = cache(ledger.audit.namer.model)
-    for entry in ledger.entries:
-        turn, request, usage, terms = entry.turn, entry.turn.request, entry.turn.request.usage, entry.terms
-        yield (
-            *(request.source.file, request.source.line, request.started, request.request_id),
-            *(request.session, turn.thread, request.scope, turn.provider),
-            *(
-                shown_model(request.model) if request.model else None,
-                request.client_version,
-                count_method(turn),
-            ),
-            *(request.status, entry.total, request.has_failed, turn.previous is not None),
-            *((usage.read, usage.write, usage.output) if usage else (None, None, None)),
-            *(request.ttft_ms, entry.usd, entry.lost_usd, terms.score if terms else None),
-            *_verdict_cells(entry),
-            *(entry.accounts.buckets.values() if entry.accounts else [None] * len(TOKEN_COLUMNS)),
-            *(structs.astuple(terms) if terms else [None] * len(ScoreTerms.__struct_fields__)),
-            entry.bill.read if entry.bill else None,
-        )
-
-
-def requests_frame(ledger: Ledger) -> pl.DataFrame:
-    frame = pl.DataFrame(list(_request_rows(ledger)), schema=_REQUESTS, orient="row")
-    moment = (pl.col("timestamp") * 1000).round().cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
-    return frame.with_columns(timestamp=moment, day=moment.dt.to_string("%Y-%m-%d"))
-
-
-def segments_frame(ledger: Ledger) -> pl.DataFrame:
-    hmac = cache(ledger.audit.namer.hmac)
-    rows = [
-        (
-            source.file,
-            source.line,
-            leaf.id,
-            kind.type,
-            bucket_of(leaf.kind),
-            leaf.tokens,
-            hmac(leaf.digest),
-            kind.cacheable,
-            kind.stability,
-        )
-        for entry in ledger.entries
-        if entry.accounts and entry.turn.outcome and (source := entry.turn.request.source)
-        for leaf in all_leaves(entry.accounts, entry.turn.outcome.prompt)
-        if (kind := KINDS[leaf.kind])
+def _series(items: Sequence[Any], columns: _Columns) -> list[pl.Series]:
+    """An item that is None gives nulls."""
+    values, nulls = attrgetter(*(path for _, path in columns.values())), (None,) * len(columns)
+    cells = zip(*[values(each) if each else nulls for each in items], strict=True)
+    return [
+        pl.Series(name, its, dtype) for (name, (dtype, _)), its in zip(columns.items(), cells, strict=True)
     ]
-    schema = {
-        "file": pl.String,
-        "line": pl.Int64,
-        **_columns(pl.String, "id type bucket"),
-        "tokens": pl.Int64,
-        "hmac": pl.String,
-        "cacheable": pl.Boolean,
-        "stability": pl.String,
-    }
-    return pl.DataFrame(rows, schema=schema, orient="row")
 
 
-def known_sum(values: pl.Expr) -> pl.Expr:
-    """polars sums nothing to zero; here it stays unknown."""
-    return pl.when(values.count() > 0).then(values.sum())
+def count_method(request: Fingerprint) -> CountMethod:
+    if request.usage:
+        return "provider_usage"
+    return "diff_estimate" if request.counter in (ESTIMATE, "") else "local_tokenizer"
 
 
-def measures() -> dict[str, pl.Expr]:
-    """What is reported of any set of requests."""
-    served, read = ~pl.col("failed"), pl.col("best_read_tokens")
-    is_certain = pl.col("avoidable") & ~pl.col("conditional")
-    return {
-        "requests": pl.len(),
-        "input_tokens": known_sum(pl.col("total_input").filter(served)),
-        "hit_rate": (known_sum(read) / pl.col("total_input").filter(read.is_not_null()).sum()).round(4),
-        "avoidable_misses": is_certain.sum(),
-        "lost_tokens": known_sum(pl.col("lost_tokens")),
-        "lost_usd": known_sum(pl.col("lost_usd")).round(6),
-        "cost_usd": known_sum(pl.col("cost_usd")).round(6),
-        "stability_score": pl.col("stability_score").mean().round(1),
-    }
+def total_input(judged: Judged) -> int | None:
+    usage, outcome = judged.request.usage, judged.outcome
+    return usage.total if usage else outcome.prompt.total if outcome else None
 
 
-def groups_frame(requests: pl.DataFrame, by: str) -> pl.DataFrame:
-    groups = requests.group_by(GROUPS[by], maintain_order=True).agg(**measures())
-    if by == "day":
-        return groups.sort("day", nulls_last=True)
-    return groups.sort(
-        "lost_tokens" if by == "cause" else "input_tokens",
-        descending=True,
-        nulls_last=True,
-        maintain_order=True,
+def _agent(request: Fingerprint) -> str | None:
+    return request.agent_type or (
+        "subagent" if request.is_subagent else "main" if request.is_claude_code else None
     )
 
 
-def stamped(frame: pl.DataFrame, key_id: str) -> pl.DataFrame:
-    """A table as it is exported."""
-    kept = frame.drop("best_read_tokens", strict=False)
-    return kept.with_columns(key_id=pl.lit(key_id), schema_version=pl.lit(SCHEMA_VERSION, pl.Int64))
+def _strings(name: str, values: Iterable[str | None]) -> pl.Series:
+    return pl.Series(name, list(values), pl.String)
+
+
+def facts_frame(judged: Sequence[Judged], namer: Namer) -> pl.DataFrame:
+    requests, shown_model = [each.request for each in judged], cache(namer.model)
+    frame = pl.DataFrame(
+        [
+            *_series(requests, _OF_REQUEST),
+            _strings("thread", [each.turn.thread for each in judged]),
+            _strings("provider", [each.destination.provider for each in judged]),
+            _strings("model", [shown_model(each.model) or None for each in requests]),
+            _strings("agent", map(_agent, requests)),
+            _strings("count_method", map(count_method, requests)),
+            pl.Series("total_input", list(map(total_input, judged)), pl.Int64),
+            pl.Series("follow_up", [each.turn.previous is not None for each in judged]),
+        ]
+    )
+    moment = (pl.col("timestamp") * 1000).round().cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))
+    return frame.with_columns(timestamp=moment, day=moment.dt.date().cast(pl.String))
+
+
+def verdicts_frame(judged: Sequence[Judged]) -> pl.DataFrame:
+    usage = _series([each.request.usage for each in judged], _OF_USAGE)
+    frame = pl.DataFrame([*usage, *_series([each.verdict for each in judged], _OF_VERDICT)])
+    kind = pl.when(pl.col("expected_hit").is_not_null()).then(pl.col("miss_class").fill_null(""))
+    return frame.with_columns(
+        avoidable=kind.is_in(["avoidable", "conditional"]), conditional=kind == "conditional"
+    )
+
+
+def prefixes_frame(inspected: Sequence[tuple[Accounts, ScoreTerms] | None]) -> pl.DataFrame:
+    scores = ("stability_score", *ScoreTerms.__struct_fields__)
+    schema = {**dict.fromkeys(TOKEN_COLUMNS, pl.Int64), **dict.fromkeys(scores, pl.Float64)}
+    if not any(inspected):
+        return pl.DataFrame(schema=schema).clear(len(inspected))
+    nulls = (None,) * len(schema)
+    rows = [
+        (*each[0].buckets.values(), each[1].score, *structs.astuple(each[1])) if each else nulls
+        for each in inspected
+    ]
+    return pl.DataFrame(rows, schema=schema, orient="row")

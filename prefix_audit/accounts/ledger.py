@@ -1,114 +1,86 @@
-"""Each request's accounts, score, findings and cost: the entries that every report is made from."""
+"""The accounts of the requests that a report covers. Each is made when it is first asked for."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cached_property
 
+import polars as pl
 from msgspec import Struct
 
+from prefix_audit.accounts import frames
+from prefix_audit.accounts.charges import Charge, charge_of, charges_frame, cost_columns
 from prefix_audit.accounts.findings import Adapter, Finding, Inspector
 from prefix_audit.accounts.layout import Accountant, Accounts
 from prefix_audit.accounts.score import Churn, ScoreTerms, dynamic_nodes, measure_churn, score_terms
-from prefix_audit.dialects.usage import Usage
+from prefix_audit.cache.prompt import Prompt
 from prefix_audit.pipeline import Audit
-from prefix_audit.prefix.ir import ONE_HOUR
 from prefix_audit.prefix.segments import ATTRIBUTION
-from prefix_audit.pricing.prices import Rates
+from prefix_audit.pricing.prices import Prices
 from prefix_audit.replay.destinations import UNKNOWN_DESTINATION
-from prefix_audit.threads.turn import Turn
+from prefix_audit.replay.run import Outcome
+from prefix_audit.verdicts.types import Judged
 
 
-class Bill(NamedTuple):
-    """A served request's tokens: the provider's where it recorded them, else the model's."""
+class Inspection(Struct, frozen=True, gc=False):
+    """What only a whole request shows."""
 
-    total: int
-    read: int | None
-    write: int | None
-    write_1h: int
-    is_recorded: bool
-
-
-class Entry(Struct):
-    turn: Turn
-    total: int | None
-    bill: Bill | None = None
-    usd: float | None = None
-    lost_usd: float | None = None
-    accounts: Accounts | None = None
-    churn: Churn | None = None
-    terms: ScoreTerms | None = None
+    prompt: Prompt
+    accounts: Accounts
+    churn: Churn
+    terms: ScoreTerms
     # The score without what only an unknown destination might hold against it.
-    certain_score: float | None = None
-    findings: list[Finding] = []
-    adapter: Adapter | None = None
+    certain_score: float
+    findings: list[Finding]
+    adapter: Adapter
 
 
-def _bill(turn: Turn) -> Bill | None:
-    usage, outcome = turn.request.usage, turn.outcome
-    if usage and (usage.read is not None or not outcome):
-        is_hourly = (
-            outcome and outcome.prompt.breakpoints and outcome.prompt.breakpoints[-1].ttl_seconds == ONE_HOUR
-        )
-        hourly = usage.write_1h if usage.write_1h is not None else usage.write if is_hourly else 0
-        return Bill(usage.total, usage.read, usage.write, min(hourly or 0, usage.write or 0), True)
-    if not outcome:
-        return None
-    total = outcome.prompt.total
-    return Bill(total, *outcome.lookup.within(total), False)
-
-
-def _output_usd(usage: Usage, rates: Rates) -> float:
-    return (usage.output or 0) * (rates.output or 0) / 1e6
-
-
-def _lost_usd(tokens: int, bill: Bill, rates: Rates) -> float:
-    """The lost tokens at the rate paid, less what reading them would have cost."""
-    written = min(tokens, bill.write or 0)
-    paid = rates.input_usd(tokens, 0, written, min(written, bill.write_1h))
-    return round(paid - rates.input_usd(tokens, tokens, 0, 0), 8)
+def costs_frame(judged: Sequence[Judged], charges: Sequence[Charge | None], prices: Prices) -> pl.DataFrame:
+    charged = (
+        (each.request, each.destination.profile, charge) for each, charge in zip(judged, charges, strict=True)
+    )
+    frame = frames.verdicts_frame(judged).hstack(charges_frame(charged, prices))
+    return frame.lazy().with_columns(**cost_columns()).collect()
 
 
 class Ledger:
-    def __init__(self, audit: Audit) -> None:
-        self.audit = audit
-        self.accountant = Accountant()
-        self._inspector = Inspector(audit.in_time_order, audit.tree.pieces())
-        self.entries = [self._entry(turn) for turn in audit.turns]
+    """Every list and frame here has one item for each of `judged`, in that order."""
 
-    def _entry(self, turn: Turn) -> Entry:
-        request, outcome = turn.request, turn.outcome
-        entry = Entry(
-            turn, request.usage.total if request.usage else outcome.prompt.total if outcome else None
+    def __init__(self, audit: Audit, judged: Sequence[Judged]) -> None:
+        self.audit, self.judged = audit, judged
+        self._accountant = Accountant()
+
+    @cached_property
+    def charges(self) -> list[Charge | None]:
+        return list(map(charge_of, self.judged))
+
+    @cached_property
+    def inspections(self) -> list[Inspection | None]:
+        return [self._inspect(each, outcome) if (outcome := each.whole) else None for each in self.judged]
+
+    @cached_property
+    def costs(self) -> pl.DataFrame:
+        return costs_frame(self.judged, self.charges, self.audit.setup.prices)
+
+    @cached_property
+    def requests(self) -> pl.DataFrame:
+        inspected = [(each.accounts, each.terms) if each else None for each in self.inspections]
+        frame = frames.facts_frame(self.judged, self.audit.namer).hstack(frames.prefixes_frame(inspected))
+        return frame.hstack(self.costs)
+
+    @cached_property
+    def _inspector(self) -> Inspector:
+        return Inspector(self.audit.traffic.turns, self.audit.traffic.tree.pieces())
+
+    def _inspect(self, judged: Judged, outcome: Outcome) -> Inspection:
+        prompt, earlier = outcome.prompt, judged.earlier if judged.is_comparable else None
+        accounts = self._accountant.accounts(prompt)
+        churn = measure_churn(
+            judged, prompt, accounts, self._accountant.layout(earlier.prompt) if earlier else None
         )
-        if not request.has_failed:
-            self._price(entry)
-        if not outcome:
-            return entry
-        earlier = turn.compared.outcome if turn.compared else None
-        entry.accounts = self.accountant.accounts(outcome.prompt)
-        entry.churn = measure_churn(
-            turn, outcome.prompt, entry.accounts, earlier and self.accountant.layout(earlier.prompt)
-        )
-        dynamic = dynamic_nodes(turn, outcome.prompt)
-        entry.findings, entry.adapter = self._inspector.inspect(turn, outcome, dynamic)
-        has_refused_role = entry.adapter.role_rewrite_count > 0
-        certain = entry.terms = score_terms(turn, entry.churn, dynamic, has_refused_role)
-        if dynamic and turn.provider_reason == UNKNOWN_DESTINATION:
+        dynamic = dynamic_nodes(judged, prompt)
+        findings, adapter = self._inspector.inspect(judged, outcome, dynamic)
+        has_refused_role = adapter.role_rewrite_count > 0
+        certain = terms = score_terms(outcome, earlier, churn, dynamic, has_refused_role)
+        if dynamic and judged.destination.reason == UNKNOWN_DESTINATION:
             others = [node for node in dynamic if node.piece.kind != ATTRIBUTION]
-            certain = score_terms(turn, entry.churn, others, has_refused_role)
-        entry.certain_score = certain.score
-        return entry
-
-    def _price(self, entry: Entry) -> None:
-        turn, request = entry.turn, entry.turn.request
-        bill = entry.bill = _bill(turn)
-        rates = bill and self.audit.rates(turn, self.audit.profile(turn), bill.total)
-        if not (bill and rates):
-            return
-        usd = rates.input_usd(bill.total, bill.read or 0, bill.write or 0, bill.write_1h)
-        if request.usage:
-            usd += _output_usd(request.usage, rates)
-            usd += sum(self.audit.setup.prices.extras_usd(request, self.audit.profile(turn)))
-        entry.usd = round(usd, 8)
-        if turn.verdict:
-            entry.lost_usd = (
-                _lost_usd(turn.verdict.lost_tokens, bill, rates) if turn.verdict.lost_tokens else 0.0
-            )
+            certain = score_terms(outcome, earlier, churn, others, has_refused_role)
+        return Inspection(prompt, accounts, churn, terms, certain.score, findings, adapter)

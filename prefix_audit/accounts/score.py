@@ -12,7 +12,8 @@ from prefix_audit.cache.prompt import Head, Prompt
 from prefix_audit.cache.tree import ROOT, Node
 from prefix_audit.fingerprints.types import Piece
 from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY
-from prefix_audit.threads.turn import Turn
+from prefix_audit.replay.run import Outcome
+from prefix_audit.verdicts.types import Judged
 
 WEIGHTS = (40, 20, 15, 15, 10)
 
@@ -40,7 +41,7 @@ class Churn(NamedTuple):
         return round(self.tokens / max(self.cacheable_tokens, self.tokens, 1), 4)
 
 
-def measure_churn(turn: Turn, prompt: Prompt, accounts: Accounts, earlier: Layout | None) -> Churn:
+def measure_churn(judged: Judged, prompt: Prompt, accounts: Accounts, earlier: Layout | None) -> Churn:
     """Appended turns are growth, not churn."""
     buckets = accounts.buckets
     cacheable = prompt.total - buckets["live_window"] - buckets["dynamic_uncacheable"] - buckets["overhead"]
@@ -53,11 +54,10 @@ def measure_churn(turn: Turn, prompt: Prompt, accounts: Accounts, earlier: Layou
                 sizes = [round(leaf.tokens * prompt.scale.fixed) if leaf else 0 for leaf in (was, now)]
                 changed[name] = sizes[0], sizes[1]
     tokens = sum(map(max, changed.values()))
-    for change in turn.changes if turn.previous and turn.previous.outcome else ():
+    for change in judged.changes if judged.turn.previous else ():
         is_edit = change.is_in_dialogue and change.segment not in changed and change.code != "unknown"
-        if is_edit and codes.CAUSES[change.code].kind != codes.NOISE:
-            assert turn.previous and turn.previous.outcome
-            old = turn.previous.outcome.prompt
+        if is_edit and judged.earlier and codes.CAUSES[change.code].kind != codes.NOISE:
+            old = judged.earlier.prompt
             changed[HISTORY] = round(old.tail.dialogue * old.scale.dialogue), accounts.history + accounts.live
             tokens += min(changed[HISTORY][0], old.size(old.end) - change.offset)
             break
@@ -79,21 +79,22 @@ def _suspects(head: Head) -> list[Node]:
     return [node for node in head.node.below(ROOT) if node.piece.is_dynamic or node.piece.kind == ATTRIBUTION]
 
 
-def dynamic_nodes(turn: Turn, prompt: Prompt) -> list[Node]:
+def dynamic_nodes(judged: Judged, prompt: Prompt) -> list[Node]:
     """Dynamic system text that the backend keeps. An attribution block that holds still is not dynamic."""
-    has_moved = any(change.segment == ATTRIBUTION for change in turn.changes)
+    has_moved = any(change.segment == ATTRIBUTION for change in judged.changes)
     return [node for node in _suspects(prompt.head) if node.piece.is_dynamic or has_moved]
 
 
-def score_terms(turn: Turn, churn: Churn, dynamic: list[Node], has_refused_role: bool) -> ScoreTerms:
-    assert turn.outcome
-    prompt, earlier = turn.outcome.prompt, turn.compared.outcome if turn.compared else None
+def score_terms(
+    outcome: Outcome, earlier: Outcome | None, churn: Churn, dynamic: list[Node], has_refused_role: bool
+) -> ScoreTerms:
+    prompt = outcome.prompt
     before = earlier.prompt.head.tools if earlier else prompt.head.tools
     ordering = 0.0 if before is prompt.head.tools else _ordering(before, prompt.head.tools)
     # A cache without markers has one boundary, at the end of tools and system text.
     boundaries = (
         [node for node, _ in prompt.breakpoints]
-        if turn.outcome.profile.cache == "breakpoints"
+        if outcome.profile.cache == "breakpoints"
         else [prompt.head.node]
     )
     dynamic_ratio = boundary_risk = 0.0

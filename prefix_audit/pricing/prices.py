@@ -1,10 +1,10 @@
 """Dollar rates from genai-prices' bundled data, or the user's own. An unknown price stays unknown."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
@@ -34,14 +34,18 @@ class Rates(Struct, frozen=True, forbid_unknown_fields=True):
     web_search: Price | None = None
     file_search: Price | None = None
 
-    def input_usd(self, total: int, read: int, write: int, write_1h: int) -> float:
-        write_rate = self.input if self.write is None else self.write
-        return (
-            max(0, total - read - write) * self.input
-            + read * (self.input if self.read is None else self.read)
-            + (write - write_1h) * write_rate
-            + write_1h * (write_rate if self.write_1h is None else self.write_1h)
-        ) / 1e6
+    @property
+    def for_input(self) -> tuple[float, float, float, float]:
+        """For uncached tokens, reads, writes and long-lived writes."""
+        write = self.input if self.write is None else self.write
+        read = self.input if self.read is None else self.read
+        return self.input, read, write, write if self.write_1h is None else self.write_1h
+
+
+def input_usd(rates: Sequence[Any], total: Any, read: Any, write: Any, write_1h: Any) -> Any:
+    """Of numbers, or of columns of them. `rates` are those of `Rates.for_input`."""
+    uncached = total - read - write
+    return (uncached * rates[0] + read * rates[1] + (write - write_1h) * rates[2] + write_1h * rates[3]) / 1e6
 
 
 _FREE = Rates(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
@@ -81,9 +85,8 @@ class Prices:
         usage, passes, fees = request.usage or _UNRECORDED, 0.0, 0.0
         for each in usage.also_billed:
             if rates := self._rates(request, profile, each, each.total):
-                passes += rates.input_usd(
-                    each.total, each.read or 0, each.write or 0, long_writes(request, each)
-                )
+                counts = each.total, each.read or 0, each.write or 0, long_writes(request, each)
+                passes += input_usd(rates.for_input, *counts)
                 passes += (each.output or 0) * (rates.output or 0) / 1e6
         if (usage.web_searches or usage.file_searches) and (rates := self._rates(request, profile, usage, 0)):
             fees = usage.web_searches * (rates.web_search or 0) + usage.file_searches * (
