@@ -1,24 +1,45 @@
 """The fixes that can be replayed, and which of them would change a capture."""
 
-from msgspec import Struct, structs
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import Struct
 
 from prefix_audit.accounts.findings import called_tools
 from prefix_audit.cache.view import Fixes
-from prefix_audit.codes import CAUSES
-from prefix_audit.models import claude_model
 from prefix_audit.pipeline import Audit
-from prefix_audit.prefix.ir import FIVE_MINUTES, ONE_HOUR
 from prefix_audit.prefix.segments import ATTRIBUTION, MCP
+from prefix_audit.replay.destinations import Destination, Destinations
+from prefix_audit.replay.run import NO_FIXES
+from prefix_audit.verdicts.remedies import marker_name, remedy_for
+from prefix_audit.verdicts.types import Judged
 
 
-class Fix(Struct):
+class Fix(Struct, frozen=True):
+    name: str
     title: str
     how: str
-    fixes: Fixes
-    # The misses that it answers. `profile` replays it only where one of them occurred...
+    fixes: Fixes = NO_FIXES
+    # The misses that it cures. `profile` replays it only where one of them occurred...
     causes: tuple[str, ...] = ()
     # ...or where it can pay without any miss.
     is_always_tried: bool = False
+    # Where each request goes instead.
+    reroute: Callable[[Audit], Destinations] | None = None
+    # Whether that is another provider altogether.
+    is_elsewhere: bool = False
+    # True or False where it is for subagents alone, or for main threads alone.
+    for_subagents: bool | None = None
+    # The size at which a conversation is summarized.
+    compacts_at: int = 0
+    # Fixes that set the same thing share this, and only the best of them is advised.
+    setting: str = ""
+    is_already_on: bool = False
+    # It is listed for comparison, and its parts are advised each on its own.
+    is_sum_of_others: bool = False
+
+    @property
+    def is_advisable(self) -> bool:
+        return bool(self.causes or self.is_always_tried) and not self.is_sum_of_others
 
 
 STABILIZER = Fixes(
@@ -31,86 +52,64 @@ STABILIZER = Fixes(
 )
 
 
-def _remedy(title: str, fixes: Fixes, *causes: str) -> Fix:
-    return Fix(title, CAUSES[causes[0]].remedy, fixes, causes)
+def _on_first_routes(audit: Audit) -> Destinations:
+    first: dict[object, Destination] = {}
+    return tuple(
+        [
+            first.setdefault((each.request.session or each.turn.thread, each.request.model), each.destination)
+            for each in audit.judged
+        ]
+    )
 
 
-_FIXES = {
-    "strip_attribution": _remedy(
-        "Strip the attribution block", Fixes(strips_attribution=True), "dynamic_attribution_block"
-    ),
-    "stabilize_tools": _remedy(
-        "Sort tools and schema keys", Fixes(stabilizes_tools=True), "tool_order_changed", "key_order_changed"
-    ),
-    "move_dynamic_values": Fix(
-        "Move dynamic system lines",
-        "`prefix-audit stabilize` moves them behind the stable prefix. Removing them saves more.",
-        Fixes(moves_dynamic_values=True),
-        ("dynamic_system_value",),
-    ),
-    "system_messages_in_place": _remedy(
-        "Keep system messages in place", Fixes(keeps_system_messages_in_place=True), "system_message_hoisted"
-    ),
-    "ttl_5m": Fix(
-        "Use the 5-minute TTL",
-        "Set FORCE_PROMPT_CACHING_5M=1.",
-        Fixes(ttl_seconds=FIVE_MINUTES),
-        is_always_tried=True,
-    ),
-    "ttl_1h": Fix(
-        "Use the 1-hour TTL", "Set ENABLE_PROMPT_CACHING_1H=1.", Fixes(ttl_seconds=ONE_HOUR), ("ttl_expired",)
-    ),
-    "better_breakpoints": Fix(
-        "Place better cache markers",
-        "Mark the system prompt, the project context and the last block.",
-        Fixes(places_breakpoints=True),
-        ("no_breakpoint", "lookback_exceeded"),
-    ),
-    "drop_unused_servers": Fix(
-        "Drop MCP servers never called",
-        "Set ENABLE_TOOL_SEARCH=true, or remove the server.",
-        Fixes(),
-        is_always_tried=True,
-    ),
-    "drop_unused_tools": Fix(
-        "Drop every tool never called",
-        "Deny them when the session starts, if they are never needed.",
-        Fixes(),
-    ),
-}
+def routing_fixes(judged: Sequence[Judged]) -> Iterator[Fix]:
+    if moved := next(
+        (each for each in judged if each.verdict and each.verdict.reason == "route_changed"), None
+    ):
+        how, title = remedy_for("route_changed", moved), "Keep each session on one route"
+        yield Fix("sticky_routing", title, how, causes=("route_changed",), reroute=_on_first_routes)
 
 
-def applicable_fixes(audit: Audit) -> dict[str, Fix]:
-    outcomes = [(turn.request.model, turn.outcome) for turn in audit.in_time_order if turn.outcome]
-    heads, profiles = {each.prompt.head for _, each in outcomes}, {each.profile for _, each in outcomes}
+def request_fixes(audit: Audit, judged: Sequence[Judged]) -> Iterator[Fix]:
+    """Changes to what is sent. None rests on what the log cannot show."""
+    whole = [(each, outcome) for each in judged if (outcome := each.whole)]
+    if not whole:
+        return
+    example = whole[-1][0]
+    heads, profiles = {each.prompt.head for _, each in whole}, {each.profile for _, each in whole}
     system = {piece for head in heads for piece in head.system}
     tools = {piece for run in {head.tools for head in heads} for piece in run}
-    # Only Claude is known to honour a marker's lifetime.
-    on_claude = (
-        each for model, each in outcomes if each.profile.follows_claude_rules and claude_model(model)
-    )
-    ttls = {ttl for each in on_claude for _, ttl in each.prompt.breakpoints}
-    called = called_tools(audit.tree.pieces())
+
+    def remedy(name: str, title: str, fixes: Fixes, *causes: str) -> Fix:
+        return Fix(name, title, remedy_for(causes[0], example), fixes, causes)
+
+    if any(piece.kind == ATTRIBUTION for piece in system):
+        fixes = Fixes(strips_attribution=True)
+        yield remedy("strip_attribution", "Strip the attribution block", fixes, "dynamic_attribution_block")
+    if tools:
+        fixes, causes = Fixes(stabilizes_tools=True), ("tool_order_changed", "key_order_changed")
+        yield remedy("stabilize_tools", "Sort tools and schema keys", fixes, *causes)
+    if any(piece.is_dynamic and piece.kind != ATTRIBUTION for piece in system):
+        how = "`prefix-audit stabilize` moves them behind the stable prefix. Removing them saves more."
+        fixes = Fixes(moves_dynamic_values=True)
+        yield Fix("move_dynamic_values", "Move dynamic system lines", how, fixes, ("dynamic_system_value",))
+    if any(profile.later_system == "hoisted" for profile in profiles):
+        fixes = Fixes(keeps_system_messages_in_place=True)
+        yield remedy(
+            "system_messages_in_place", "Keep system messages in place", fixes, "system_message_hoisted"
+        )
+    if any(profile.cache == "breakpoints" for profile in profiles):
+        how = f"Put `{marker_name(example)}` after the system prompt, the project context and the last block."
+        fixes, causes = Fixes(places_breakpoints=True), ("no_breakpoint", "lookback_exceeded")
+        yield Fix("better_breakpoints", "Place better cache markers", how, fixes, causes)
+
+    called = called_tools(audit.traffic.tree.pieces())
     unused = frozenset(tool.tool for tool in tools if called and tool.tool not in called)
     used_servers = {tool.label for tool in tools if tool.tool not in unused}
-    servers = frozenset(tool.label for tool in tools if tool.kind == MCP) - used_servers
-    applies = {
-        "strip_attribution": any(piece.kind == ATTRIBUTION for piece in system),
-        "stabilize_tools": bool(tools),
-        "move_dynamic_values": any(piece.is_dynamic and piece.kind != ATTRIBUTION for piece in system),
-        "system_messages_in_place": any(profile.later_system == "hoisted" for profile in profiles),
-        "ttl_5m": ONE_HOUR in ttls,
-        "ttl_1h": FIVE_MINUTES in ttls,
-        "better_breakpoints": any(profile.cache == "breakpoints" for profile in profiles),
-        "drop_unused_servers": bool(servers),
-        "drop_unused_tools": bool(unused),
-    }
-    dropped = {
-        "drop_unused_servers": Fixes(dropped_servers=servers),
-        "drop_unused_tools": Fixes(dropped_tools=unused),
-    }
-    return {
-        name: structs.replace(fix, fixes=dropped.get(name, fix.fixes))
-        for name, fix in _FIXES.items()
-        if applies[name]
-    }
+    if servers := frozenset(tool.label for tool in tools if tool.kind == MCP) - used_servers:
+        how = "Remove them; `prefix-audit profile --by content --reveal names` lists them."
+        fixes = Fixes(dropped_servers=servers)
+        yield Fix("drop_unused_servers", "Drop MCP servers never called", how, fixes, is_always_tried=True)
+    if unused:
+        how = "Leave them out from the first request on, if they are never needed."
+        yield Fix("drop_unused_tools", "Drop every tool never called", how, Fixes(dropped_tools=unused))

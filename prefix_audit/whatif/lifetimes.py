@@ -1,0 +1,70 @@
+"""Five minutes against an hour, for main threads and for subagents."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from prefix_audit.cache.view import Fixes
+from prefix_audit.models import claude_model
+from prefix_audit.prefix.ir import FIVE_MINUTES, ONE_HOUR
+from prefix_audit.replay.destinations import Destination
+from prefix_audit.verdicts.remedies import marker_name
+from prefix_audit.verdicts.types import Judged
+from prefix_audit.whatif.fixes import Fix
+
+# The share of a group's requests, the latest ones, that shows what is set today.
+_LATEST_SHARE = 0.1
+_LIFETIMES = {FIVE_MINUTES: ("5m", "5-minute"), ONE_HOUR: ("1h", "1-hour")}
+_FOR_ALL = {FIVE_MINUTES: "FORCE_PROMPT_CACHING_5M=1", ONE_HOUR: "ENABLE_PROMPT_CACHING_1H=1"}
+# By whether the requests are subagents': the end of the fix's name and title, and Claude Code's setting.
+_GROUPS = {
+    None: ("", "", ""),
+    False: ("_main", " for main threads", "promptCacheTtl"),
+    True: ("_subagents", " for subagents", "subagentPromptCacheTtl"),
+}
+_Marked = list[tuple[Judged, set[int]]]
+
+
+def _how(example: Judged, ttl: int, setting: str) -> str:
+    value = _LIFETIMES[ttl][0]
+    if not example.request.is_claude_code:
+        return f'Give each `{marker_name(example)}` marker "ttl": "{value}".'
+    return f'Set "{setting}": "{value}" in settings.json.' if setting else f"Set {_FOR_ALL[ttl]}."
+
+
+def _group_fixes(marked: _Marked, for_subagents: bool | None, *, is_advised: bool) -> Iterator[Fix]:
+    suffix, whose, setting = _GROUPS[for_subagents]
+    latest = marked[-max(1, int(len(marked) * _LATEST_SHARE)) :]
+    for ttl, (short, long) in _LIFETIMES.items():
+        if any(ttls != {ttl} for _, ttls in marked):
+            yield Fix(
+                f"ttl_{short}{suffix}",
+                f"Use the {long} TTL{whose}",
+                _how(marked[-1][0], ttl, setting),
+                Fixes(ttl_seconds=ttl),
+                ("ttl_expired",) if ttl == ONE_HOUR else (),
+                is_always_tried=ttl == FIVE_MINUTES,
+                is_sum_of_others=not is_advised,
+                for_subagents=for_subagents,
+                setting=f"ttl{suffix}",
+                is_already_on=all(ttls == {ttl} for _, ttls in latest),
+            )
+
+
+def lifetime_fixes(judged: Sequence[Judged]) -> Iterator[Fix]:
+    @cache
+    def honours_lifetimes(destination: Destination) -> bool:
+        return destination.profile.follows_claude_rules and claude_model(destination.model) is not None
+
+    marked = [
+        (each, {ttl for _, ttl in each.outcome.prompt.breakpoints})
+        for each in sorted(judged, key=lambda each: each.turn.index)
+        if each.outcome and each.outcome.prompt.breakpoints and honours_lifetimes(each.destination)
+    ]
+    groups = {
+        flag: [each for each in marked if each[0].request.is_subagent == flag] for flag in (False, True)
+    }
+    is_split = all(groups.values())
+    if marked:
+        yield from _group_fixes(marked, None, is_advised=not is_split)
+    for flag, its in groups.items() if is_split else ():
+        yield from _group_fixes(its, flag, is_advised=True)
