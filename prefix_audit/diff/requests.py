@@ -8,8 +8,9 @@ from typing import Any
 from msgspec import Struct, structs
 
 from prefix_audit import codes
-from prefix_audit.accounts.ledger import Ledger
-from prefix_audit.cache.tree import ROOT
+from prefix_audit.accounts.charges import charge_of
+from prefix_audit.accounts.layout import Accountant
+from prefix_audit.accounts.ledger import costs_frame
 from prefix_audit.captures.exchange import Exchange, Skipped, Source
 from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader
@@ -21,13 +22,14 @@ from prefix_audit.fingerprints.triage import is_inference
 from prefix_audit.fingerprints.types import Shard
 from prefix_audit.ingest.workers import workers
 from prefix_audit.jsonio import dig
-from prefix_audit.pipeline import Audit, Setup
+from prefix_audit.pipeline import Setup, compare
 from prefix_audit.prefix.segments import ATTRIBUTION
 from prefix_audit.replay.destinations import UNKNOWN_DESTINATION
 from prefix_audit.results.record import SCHEMA_VERSION, FirstChange, first_change
 from prefix_audit.results.texts import Texts
 from prefix_audit.stabilizer import stabilize
-from prefix_audit.threads.turn import Change, Turn
+from prefix_audit.verdicts.remedies import remedy_for
+from prefix_audit.verdicts.types import Change, Judged
 
 # Misses that two requests can show though nothing in them changed.
 _MECHANICS = (
@@ -37,6 +39,9 @@ _MECHANICS = (
     "concurrent_write",
     "provider_side",
     "system_message_hoisted",
+    "route_changed",
+    "no_checkpoint",
+    "context_truncated",
 )
 
 
@@ -61,6 +66,7 @@ class Diff(Struct, kw_only=True):
     # What the later request adds after the earlier one's end; null where it rewrites the history.
     appended_tokens: int | None
     miss_reason: str | None
+    remedy: str | None
     conditional: bool
     first_change: FirstChange | None
     # Tokens before the first change.
@@ -111,72 +117,63 @@ def _fingerprint(pair: tuple[Exchange, Exchange], setup: Setup, executor: Execut
     return executor.submit(fingerprint_exchanges, sent, structs.replace(setup.read, is_strict=False))
 
 
-def _audit_pair(shard: Shard, setup: Setup) -> tuple[Audit, Turn, Turn]:
+def _compared(shard: Shard, setup: Setup) -> Judged:
     for skipped in shard.tally.skipped:
         raise AuditError(f"{skipped.source}: {skipped.reason}")
-    for request in shard.requests[0]:
-        request.identity = b""
-    audit = Audit([], setup, [shard])
-    first, second = audit.in_time_order = audit.turns
-    second.time = max(first.time, second.time)
-    audit.link()
-    for turn in (turn for turn in (first, second) if not turn.is_whole):
+    pair = compare(shard, setup)
+    for each in (each for each in pair if not each.turn.is_whole):
         raise AuditError(
-            f"{turn.request.source}: the capture does not hold this request whole, so it cannot be compared"
+            f"{each.request.source}: the capture does not hold this request whole, so it cannot be compared"
         )
-    if first.history.tail.reply is ROOT and second.history.tail.reply is ROOT:
-        second.compared = first
-    else:
-        second.compared, second.previous, second.has_other_prompt = first, first, False
-    return audit.judge(), first, second
+    return pair[1]
 
 
-def _breaking_change(turn: Turn) -> Change | None:
+def _breaking_change(judged: Judged) -> Change | None:
     """The verdict's own, where it names one. A change is named even if nothing had been stored."""
-    assert turn.verdict
-    if turn.verdict.first_change and turn.verdict.first_change.segment:
-        return turn.verdict.first_change
-    change = next(iter(turn.changes), None)
+    assert judged.verdict
+    if judged.verdict.first_change and judged.verdict.first_change.segment:
+        return judged.verdict.first_change
+    change = next(iter(judged.changes), None)
     return (
         structs.replace(change, code="cold_start")
-        if change and change.is_in_dialogue and turn.has_other_prompt
+        if change and change.is_in_dialogue and judged.turn.has_other_prompt
         else change
     )
 
 
-def _shared_tokens(first: Turn, second: Turn) -> int:
-    assert first.outcome and second.outcome
-    before = first.outcome.prompt
-    return (
-        second.outcome.prompt.compare(before)[0] if second.outcome.prompt.partition == before.partition else 0
-    )
+def _shared_tokens(judged: Judged) -> int:
+    assert judged.earlier and judged.outcome
+    before, after = judged.earlier.prompt, judged.outcome.prompt
+    return after.compare(before)[0] if after.partition == before.partition else 0
 
 
 def _stabilized(
-    pair: tuple[Exchange, Exchange], turn: Turn, setup: Setup, executor: Executor
+    pair: tuple[Exchange, Exchange], judged: Judged, setup: Setup, executor: Executor
 ) -> tuple[bool, int] | None:
     def rewritten(exchange: Exchange) -> Exchange:
-        result = stabilize(exchange.body or {}, turn.provider, url=exchange.url, providers=setup.providers)
+        result = stabilize(
+            exchange.body or {}, judged.destination.provider, url=exchange.url, providers=setup.providers
+        )
         return structs.replace(exchange, body=result.body, url="", model=result.model, reply=Reply())
 
     try:
         shard = _fingerprint((rewritten(pair[0]), rewritten(pair[1])), setup, executor).result()
-        _, first, second = _audit_pair(shard, structs.replace(setup, provider=turn.provider))
+        second = _compared(shard, structs.replace(setup, provider=judged.destination.provider))
     except (AuditError, BadRecordError):
         return None
-    return not second.changes, _shared_tokens(first, second)
+    return not second.changes, _shared_tokens(second)
 
 
 def _is_noise(change: Change) -> bool:
     return codes.CAUSES[change.code].kind == codes.NOISE
 
 
-def _canonical_changes(differ: SegmentDiffer, turn: Turn) -> list[SegmentChange]:
+def _canonical_changes(differ: SegmentDiffer, judged: Judged) -> list[SegmentChange]:
     changes = [*differ.tools(), *differ.text()]
     named = {change.metadata["segment_id"] for change in changes}
     edits = (
         each
-        for each in turn.changes
+        for each in judged.changes
         if each.is_in_dialogue and each.segment not in named and not _is_noise(each)
     )
     return [*changes, *map(differ.history, edits)]
@@ -188,15 +185,15 @@ def _wire_change(differ: SegmentDiffer, change: Change) -> WireChange:
     return WireChange(change.code, change.path, change.segment, differ.lines_of(change) if has_lines else {})
 
 
-def _is_conditional(turn: Turn, reason: str | None) -> bool:
+def _is_conditional(judged: Judged, reason: str | None) -> bool:
     """Also where the earlier request was too short to be stored, and the verdict is silent."""
     others = [
         each
-        for each in turn.changes
-        if each.segment != ATTRIBUTION and not (each.is_in_dialogue and turn.has_other_prompt)
+        for each in judged.changes
+        if each.segment != ATTRIBUTION and not (each.is_in_dialogue and judged.turn.has_other_prompt)
     ]
-    is_doubtful = reason == "dynamic_attribution_block" and turn.provider_reason == UNKNOWN_DESTINATION
-    return bool(turn.verdict and turn.verdict.is_conditional) or (is_doubtful and not others)
+    is_doubtful = reason == "dynamic_attribution_block" and judged.destination.reason == UNKNOWN_DESTINATION
+    return bool(judged.verdict and judged.verdict.is_conditional) or (is_doubtful and not others)
 
 
 def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
@@ -205,38 +202,38 @@ def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
         setup.execution.meanwhile()
         if dig(before.body, "tools") != dig(after.body, "tools"):
             import_module("deepdiff")
-        audit, first, second = _audit_pair(shard.result(), setup)
+        second = _compared(shard.result(), setup)
         cure = _stabilized((before, after), second, setup, executor) if second.changes else None
-    ledger = Ledger(audit)
-    assert first.outcome and second.outcome and second.verdict
-    old, new, verdict = first.outcome.prompt, second.outcome.prompt, second.verdict
-    layout = ledger.accountant.layout
-    differ = SegmentDiffer(
-        Side(old, layout(old), Texts(before)), Side(new, layout(new), Texts(after)), audit.namer
-    )
+    assert second.earlier and second.outcome and second.verdict and second.turn.compared
+    old, new, verdict = second.earlier.prompt, second.outcome.prompt, second.verdict
+    layout, namer = Accountant().layout, setup.read.namer
+    differ = SegmentDiffer(Side(old, layout(old), Texts(before)), Side(new, layout(new), Texts(after)), namer)
     change = _breaking_change(second)
     reason = change.code if change else verdict.reason if verdict.reason in _MECHANICS else None
     is_judged = reason == verdict.reason
     is_appended = not any(each.is_in_dialogue for each in second.changes)
     return Diff(
-        key_id=audit.namer.key_id,
+        key_id=namer.key_id,
         before=before.source,
         after=after.source,
-        provider=second.provider,
-        provider_reason=second.provider_reason,
+        provider=second.destination.provider,
+        provider_reason=second.destination.reason,
         before_tokens=old.total,
         after_tokens=new.total,
         token_delta=new.total - old.total,
-        tokens_are_recorded=bool(first.request.usage and second.request.usage),
+        tokens_are_recorded=bool(second.turn.compared.request.usage and second.request.usage),
         appended_tokens=round((new.tail.dialogue - old.tail.dialogue) * new.scale.dialogue)
         if is_appended
         else None,
         miss_reason=reason,
+        remedy=reason and remedy_for(reason, second),
         conditional=_is_conditional(second, reason),
         first_change=first_change(change or verdict.first_change),
-        shared_tokens=_shared_tokens(first, second),
+        shared_tokens=_shared_tokens(second),
         lost_tokens=verdict.lost_tokens if is_judged else None if reason else 0,
-        lost_usd=ledger.entries[1].lost_usd if is_judged else None,
+        lost_usd=costs_frame([second], [charge_of(second)], setup.prices)["lost_usd"][0]
+        if is_judged
+        else None,
         cured_by_stabilizing=cure[0] if cure else None,
         shared_tokens_if_stabilized=cure[1] if cure else None,
         changes=_canonical_changes(differ, second),

@@ -14,7 +14,7 @@ from prefix_audit.prefix.canonical import SCHEMA_LITERALS, SCHEMA_MAPS, canonica
 from prefix_audit.prefix.segments import KINDS
 from prefix_audit.privacy.names import Namer
 from prefix_audit.results.texts import Texts, diff_lines
-from prefix_audit.threads.turn import Change
+from prefix_audit.verdicts.types import Change
 
 _PUBLIC_KEYS = frozenset(
     """$ref $schema additionalProperties allOf anyOf defer_loading description exclusiveMaximum

@@ -31,7 +31,7 @@ def server_tokens(analysis: Analysis) -> dict[str, int]:
     """Each MCP server at its largest, by the label that reports show."""
     sizes: dict[str, int] = {}
     for leaves in {
-        id(entry.accounts.fixed): entry.accounts.fixed for entry in analysis.ledger.entries if entry.accounts
+        id(each.accounts.fixed): each.accounts.fixed for each in analysis.ledger.inspections if each
     }.values():
         sizes |= {
             leaf.label: max(leaf.tokens, sizes.get(leaf.label, 0)) for leaf in leaves if leaf.kind == MCP

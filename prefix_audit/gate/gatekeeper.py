@@ -58,14 +58,16 @@ class Gatekeeper:
     def __init__(self, analysis: Analysis, budgets: Budgets) -> None:
         _validate(budgets)
         self._analysis, self._budgets, self._summary = analysis, budgets, analysis.summary
-        self._first = analysis.audit.turns[0].request.source
+        self._first = analysis.ledger.judged[0].request.source
         self._not_compared: list[str] = []
         self._problems = [*self._find_problems(), *self._find_refusals()]
 
     def _find_problems(self) -> Iterator[tuple[Violation, int]]:
         fail_on, allow = self._budgets.fail_on, self._budgets.allow
         for misses in self._summary.misses:
-            is_failure = misses.kind == "avoidable" or (misses.kind == "expected" and misses.code in fail_on)
+            is_failure = misses.is_certain or (
+                misses.code in fail_on and misses.kind != "conditional" and not misses.likely
+            )
             if is_failure and misses.code not in allow:
                 at = f" at {misses.path}" if misses.path else ""
                 about = "" if misses.recorded == misses.requests else "~"
@@ -81,17 +83,15 @@ class Gatekeeper:
 
     def _find_refusals(self) -> Iterator[tuple[Violation, int]]:
         """A 400 that no finding explains, and that no retry got past."""
-        entries = self._analysis.ledger.entries
+        ledger = self._analysis.ledger
         served = {
-            (turn.thread, turn.previous)
-            for turn in self._analysis.audit.in_time_order
-            if not turn.request.has_failed
+            (turn.thread, turn.previous) for turn in ledger.audit.traffic.turns if not turn.request.has_failed
         }
         refused = [
-            entry.turn.request.source
-            for entry in entries
-            if entry.turn.request.status == 400 and (entry.turn.thread, entry.turn.previous) not in served
-            if not any(finding.severity == "error" for finding in entry.findings)
+            each.request.source
+            for each, inspection in zip(ledger.judged, ledger.inspections, strict=True)
+            if each.request.status == 400 and (each.turn.thread, each.turn.previous) not in served
+            if not (inspection and any(finding.severity == "error" for finding in inspection.findings))
         ]
         if refused and REFUSED not in self._budgets.allow:
             message = f"{counted(len(refused), 'request')} got a 400 that no retry got past."
@@ -110,17 +110,17 @@ class Gatekeeper:
     def _certain_hit_rate(self) -> float | None:
         """Conditional misses must not fail a build, so Anthropic's read counts where it is larger."""
         read = total = 0
-        for entry in self._analysis.ledger.entries:
-            if entry.bill and entry.bill.read is not None:
-                there = None if entry.bill.is_recorded else self._analysis.audit.at_anthropic.get(entry.turn)
-                read += max(entry.bill.read, there.lookup.read if there else 0)
-                total += entry.bill.total
+        ledger = self._analysis.ledger
+        at_anthropic = ledger.audit.at_anthropic
+        for judged, charge in zip(ledger.judged, ledger.charges, strict=True):
+            if charge and charge.read is not None:
+                there = at_anthropic[judged.turn.index] if at_anthropic and not charge.is_recorded else None
+                read += max(charge.read, there.lookup.read if there else 0)
+                total += charge.total
         return read / total if total else None
 
     def _minimums(self) -> Iterator[Violation]:
-        scores = [
-            entry.certain_score for entry in self._analysis.ledger.entries if entry.certain_score is not None
-        ]
+        scores = [each.certain_score for each in self._analysis.ledger.inspections if each]
         measured = {
             "min_score": ("stability score", sum(scores) / len(scores) if scores else None, ".1f"),
             "min_hit_rate": ("hit rate", self._certain_hit_rate(), ".1%"),
@@ -135,12 +135,12 @@ class Gatekeeper:
                 yield Violation(rule, message, "`prefix-audit profile` shows what lowers it.", self._first)
 
     def _largest(self, column: str) -> tuple[int, Source]:
-        requests = self._analysis.requests
+        requests = self._analysis.ledger.requests
         if (row := requests[column].arg_max()) is None:
             raise AuditError(
                 f"the capture has no request bodies, so the budget for {column} cannot be checked"
             )
-        return requests[column][row], self._analysis.audit.turns[row].request.source
+        return requests[column][row], self._analysis.ledger.judged[row].request.source
 
     def _maximums(self) -> Iterator[Violation]:
         servers = server_tokens(self._analysis)

@@ -1,5 +1,6 @@
 """The per-request record that scripts rely on. Its JSON Schema is generated from these types."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cache
 from typing import Literal
@@ -7,22 +8,20 @@ from typing import Literal
 from msgspec import Struct
 
 from prefix_audit.accounts.findings import Adapter, Finding
+from prefix_audit.accounts.frames import CountMethod, count_method, total_input
 from prefix_audit.accounts.layout import KEY_TYPES, Layout, Leaf, all_leaves
-from prefix_audit.accounts.ledger import Entry
+from prefix_audit.accounts.ledger import Inspection, Ledger
 from prefix_audit.accounts.score import ScoreTerms
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.captures.exchange import Source
+from prefix_audit.codes import MissClass
 from prefix_audit.jsonio import digest
 from prefix_audit.prefix.segments import KINDS
-from prefix_audit.privacy.names import Namer
-from prefix_audit.threads.turn import Change, Turn
-from prefix_audit.tokens.counter import ESTIMATE
+from prefix_audit.verdicts.types import Change, Evidence, Judged, ReadStop, Side
 
 SCHEMA_VERSION = 1
 # Changes when the canonical form does, and with it the HMACs of equal requests.
 ADAPTER_VERSION = "1"
-
-CountMethod = Literal["provider_usage", "provider_count_tokens", "local_tokenizer", "diff_estimate"]
 
 
 class Tokenizer(Struct):
@@ -96,6 +95,12 @@ class Cache(Struct, kw_only=True):
     avoidable: bool | None = None
     conditional: bool | None = None
     further_causes: tuple[str, ...] = ()
+    miss_class: MissClass | None = None
+    evidence: Evidence | None = None
+    trigger: str | None = None
+    likely: bool | None = None
+    read_stopped: ReadStop | None = None
+    introduced_by: Side | None = None
 
 
 class Record(Struct, kw_only=True):
@@ -125,18 +130,13 @@ class Record(Struct, kw_only=True):
     stability_score: float | None
     score_terms: ScoreTerms | None
     findings: list[Finding]
+    route: str | None = None
 
 
 def iso_time(seconds: float | None) -> str | None:
     if seconds is None:
         return None
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def count_method(turn: Turn) -> CountMethod:
-    if turn.request.usage:
-        return "provider_usage"
-    return "diff_estimate" if turn.request.counter in (ESTIMATE, "") else "local_tokenizer"
 
 
 def first_change(change: Change | None) -> FirstChange | None:
@@ -150,8 +150,9 @@ def _policy(profile: Profile) -> str:
 
 
 class RecordMaker:
-    def __init__(self, namer: Namer) -> None:
-        self._namer, self._key_id = namer, namer.key_id
+    def __init__(self, ledger: Ledger) -> None:
+        namer = ledger.audit.namer
+        self._ledger, self._key_id = ledger, namer.key_id
         self._model, self._hmac, self._key_hmacs = cache(namer.model), cache(namer.hmac), cache(self._hmacs)
 
     def _hmacs(self, layout: Layout) -> list[str]:
@@ -172,39 +173,49 @@ class RecordMaker:
             "metadata_only" if is_named else "hash_only",
         )
 
-    def _cache(self, entry: Entry, profile: Profile) -> Cache:
-        request, verdict, usage = entry.turn.request, entry.turn.verdict, entry.turn.request.usage
+    def _cache(self, judged: Judged, inspection: Inspection | None, lost_usd: float | None) -> Cache:
+        request, verdict, usage = judged.request, judged.verdict, judged.request.usage
         result = Cache(
-            cache_layer=profile.layer,
+            cache_layer=judged.destination.profile.layer,
             read_tokens=usage.read if usage else None,
             write_tokens=usage.write if usage else None,
             token_source=usage.source if usage else None,
             ttft_ms=request.ttft_ms,
         )
-        if entry.accounts and entry.churn:
-            result.cacheable_prefix_tokens = entry.churn.cacheable_tokens
-            result.uncacheable_dynamic_tokens = entry.accounts.buckets["dynamic_uncacheable"]
-            result.stable_prefix_hmac = self._key_hmacs(entry.accounts.layout)[-1]
-            result.changed_segments = list(entry.churn.segments)
-            result.churn_tokens, result.churn_ratio = entry.churn.tokens, entry.churn.ratio
+        if inspection:
+            accounts, churn = inspection.accounts, inspection.churn
+            result.cacheable_prefix_tokens = churn.cacheable_tokens
+            result.uncacheable_dynamic_tokens = accounts.buckets["dynamic_uncacheable"]
+            result.stable_prefix_hmac = self._key_hmacs(accounts.layout)[-1]
+            result.changed_segments = list(churn.segments)
+            result.churn_tokens, result.churn_ratio = churn.tokens, churn.ratio
         if verdict:
             result.expected_hit, result.expected_read_tokens = verdict.expected_hit, verdict.expected_read
             result.actual_hit = "unknown" if verdict.actual_hit is None else verdict.actual_hit
             result.miss_reason, result.first_change = verdict.reason, first_change(verdict.first_change)
-            result.lost_tokens, result.lost_usd = verdict.lost_tokens, entry.lost_usd
+            result.lost_tokens, result.lost_usd = verdict.lost_tokens, lost_usd
             result.avoidable, result.conditional = verdict.is_avoidable, verdict.is_conditional
-            result.further_causes = verdict.further_causes
+            result.further_causes, result.miss_class = verdict.further_causes, verdict.miss_class
+            result.evidence, result.trigger, result.likely = (
+                verdict.evidence,
+                verdict.trigger,
+                verdict.is_likely,
+            )
+            result.read_stopped, result.introduced_by = verdict.read_stopped, verdict.introduced_by
         return result
 
-    def record(self, entry: Entry, profile: Profile) -> Record:
-        turn, request, accounts = entry.turn, entry.turn.request, entry.accounts
-        model = self._model(request.model) if request.model else None
-        segments, tokens, key = [], Tokens(entry.total), None
-        if accounts and turn.outcome:
-            segments = [self._segment(leaf, profile) for leaf in all_leaves(accounts, turn.outcome.prompt)]
-            tokens = Tokens(entry.total, sum(segment.tokens for segment in segments), **accounts.buckets)
+    def _record(
+        self, judged: Judged, inspection: Inspection | None, usd: float | None, lost_usd: float | None
+    ) -> Record:
+        turn, request, provider = judged.turn, judged.request, judged.destination.provider
+        model, total = self._model(request.model) or None, total_input(judged)
+        segments, tokens, key = [], Tokens(total), None
+        if inspection:
+            accounts, profile = inspection.accounts, judged.destination.profile
+            segments = [self._segment(leaf, profile) for leaf in all_leaves(accounts, inspection.prompt)]
+            tokens = Tokens(total, sum(segment.tokens for segment in segments), **accounts.buckets)
             system, tools, mcp, project, _ = self._key_hmacs(accounts.layout)
-            key = Key(turn.provider, model or "", system, tools, mcp, project, ADAPTER_VERSION)
+            key = Key(provider, model or "", system, tools, mcp, project, ADAPTER_VERSION)
         return Record(
             schema_version=SCHEMA_VERSION,
             key_id=self._key_id,
@@ -213,21 +224,27 @@ class RecordMaker:
             request_id=request.request_id,
             timestamp=iso_time(request.started),
             status=request.status,
-            provider=turn.provider,
+            provider=provider,
             model=model,
             client_version=request.client_version,
             session=request.session,
             thread=turn.thread,
             scope=request.scope,
             incomplete=not turn.is_whole,
-            tokenizer=Tokenizer(turn.provider, model or "", count_method(turn)),
+            tokenizer=Tokenizer(provider, model or "", count_method(request)),
             tokens=tokens,
             segments=segments,
             key=key,
-            cache=self._cache(entry, profile),
-            cost_usd=entry.usd,
-            adapter=entry.adapter,
-            stability_score=entry.terms.score if entry.terms else None,
-            score_terms=entry.terms,
-            findings=entry.findings,
+            cache=self._cache(judged, inspection, lost_usd),
+            cost_usd=usd,
+            adapter=inspection.adapter if inspection else None,
+            stability_score=inspection.terms.score if inspection else None,
+            score_terms=inspection.terms if inspection else None,
+            findings=inspection.findings if inspection else [],
+            route=request.route,
         )
+
+    def records(self) -> Iterator[Record]:
+        ledger = self._ledger
+        dollars = (ledger.costs[name].to_list() for name in ("cost_usd", "lost_usd"))
+        return map(self._record, ledger.judged, ledger.inspections, *dollars)
