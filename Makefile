@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint live live-litellm test-oldest fuzz bench docs
 
 demo: $(VENV)/.tool
-	@$(BIN)/prefix-audit profile fixtures/captures.jsonl
+	@$(BIN)/prefix-audit profile fixtures/projects
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q

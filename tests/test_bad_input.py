@@ -197,7 +197,7 @@ def test_a_bad_line_is_skipped_with_its_place_and_reason(tool, line, reason):
     result = tool.run("profile", "a.jsonl")
     assert result.stderr.startswith("warning: a.jsonl:3: skipped: ")
     assert reason in result.stderr
-    assert result.stdout.startswith("2 requests in 1 thread\nSkipped 1 record")
+    assert result.stdout.startswith("2 requests in 1 thread, on 2027-01-04\nSkipped 1 record")
     assert "seedl" not in result.output
     assert "a.jsonl:3" in tool.run("profile", "a.jsonl", "--strict", code=2).stderr
 

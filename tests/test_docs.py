@@ -61,7 +61,7 @@ def test_the_readmes_commands_run(tool, in_a_clone, readme):
 
 @needs_ctok
 def test_the_readme_shows_real_output(tool, in_a_clone):
-    output = tool.run("profile", "fixtures/captures.jsonl").stdout
+    output = tool.run("profile", "fixtures/projects").stdout
     assert all(part in output for part in blocks("README.md", "text")[0].split("[...]\n"))
 
 

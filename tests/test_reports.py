@@ -20,10 +20,10 @@ from tests.support import FIXTURES, PROGRAM, PROJECT, read_lines, run_process, s
 CAPTURE = FIXTURES / "captures.jsonl"
 
 
-def test_the_fixture_shows_its_staged_misses_on_one_screen(tool):
+def test_the_fixture_shows_the_bill_and_the_advice_before_its_staged_misses(tool):
     tool.write(CAPTURE.read_text(), "captures.jsonl")
     lines = tool.run("profile", "captures.jsonl").stdout.splitlines()
-    assert len(lines) <= 45
+    assert lines.index("The bill") < lines.index("What to change (each replayed alone)") < 20
     assert max(map(len, lines)) <= 80
     reasons = {each["source"]["line"]: each["cache"]["miss_reason"] for each in tool.records(CAPTURE)}
     assert {line: reason for line, reason in reasons.items() if reason not in (None, "cold_start")} == {

@@ -6,10 +6,11 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
+from prefix_audit.accounts.frames import CountMethod
 from prefix_audit.jsonio import Json, present
 from prefix_audit.reports.options import ReportOptions
 from prefix_audit.results.analysis import Analysis
-from prefix_audit.results.record import SCHEMA_VERSION, CountMethod, Record
+from prefix_audit.results.record import SCHEMA_VERSION, Record
 
 _encode = msgspec.json.Encoder().encode
 

@@ -5,17 +5,15 @@ import io
 import orjson
 import polars as pl
 
-from prefix_audit.accounts import frames
 from prefix_audit.reports.options import ReportOptions
 from prefix_audit.results.analysis import Analysis
+from prefix_audit.results.tables import requests_table, segments_table, stamped
 
 
 def _frame(analysis: Analysis, options: ReportOptions) -> pl.DataFrame:
-    if analysis.by:
-        frame = frames.groups_frame(analysis.requests, analysis.by)
-    else:
-        frame = frames.segments_frame(analysis.ledger) if options.table == "segments" else analysis.requests
-    return frames.stamped(frame, analysis.audit.namer.key_id)
+    table = segments_table if options.table == "segments" else requests_table
+    frame = table(analysis.ledger) if analysis.groups is None else analysis.groups
+    return stamped(frame, analysis.audit.namer.key_id)
 
 
 def as_csv(analysis: Analysis, options: ReportOptions) -> list[bytes]:

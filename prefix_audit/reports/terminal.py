@@ -22,9 +22,14 @@ def _print_table(console: Console, table: Table) -> None:
     """Padded here, since rich's own tables take seconds for a long listing."""
     headers = [header.removeprefix(">") for header in table.headers]
     rows = [headers] * any(headers) + [[inert(cell) for cell in row] for row in table.rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    widths = [
+        max(map(cell_len, column))
+        for column in zip(*(row for row in rows if len(row) == len(headers)), strict=True)
+    ]
 
     def padded(row: list[str]) -> str:
+        if len(row) < len(headers):
+            return row[0]
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
         cells = zip(row, gaps, table.headers, strict=True)
         return "  ".join(

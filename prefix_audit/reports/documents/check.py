@@ -3,7 +3,7 @@
 from prefix_audit.gate.gatekeeper import Gate
 from prefix_audit.reports.documents import phrases
 from prefix_audit.reports.documents.model import Document, Heading, Item, Line
-from prefix_audit.reports.documents.profile import headline
+from prefix_audit.reports.documents.profile import headline, stability
 from prefix_audit.reports.options import ReportOptions
 from prefix_audit.wording import counted
 
@@ -23,6 +23,7 @@ def describe(gate: Gate, options: ReportOptions) -> Document:
         Line(verdict(gate), "good" if gate.passed else "bad"),
         *phrases.what_was_read(gate.summary),
         *headline(gate.summary),
+        *stability(gate.summary),
     ]
     if gate.violations:
         parts.append(Heading("Problems"))

@@ -12,6 +12,7 @@ from prefix_audit.reports.documents.phrases import UNKNOWN, dollars, percent, to
 from prefix_audit.reports.options import ReportOptions
 from prefix_audit.results.analysis import Comparison
 from prefix_audit.results.summary import Summary
+from prefix_audit.tolerances import ANCHORED_OFFSET
 
 _MOST_CHANGES, _MOST_FIELDS = 20, 8
 
@@ -41,7 +42,7 @@ def _change_item(change: SegmentChange) -> Item:
 def _cure(diff: Diff) -> str:
     if diff.cured_by_stabilizing:
         return "Stabilizing would cure it."
-    if (diff.shared_tokens_if_stabilized or 0) > 1.02 * diff.shared_tokens + 50:
+    if (diff.shared_tokens_if_stabilized or 0) > diff.shared_tokens + ANCHORED_OFFSET.of(diff.shared_tokens):
         return (
             f"Stabilizing would only move the break, to after ~{diff.shared_tokens_if_stabilized:,} tokens."
         )
@@ -60,7 +61,7 @@ def _break(diff: Diff) -> Document:
         details.append(f"Lost: {tokens(diff.lost_tokens, is_exact=False)} tokens{cost}.")
     details += ["Only if the backend keeps the attribution block; Anthropic's does not."] * diff.conditional
     details += [] if diff.cured_by_stabilizing is None else [_cure(diff)]
-    return [Item(cause.title, diff.miss_reason, [*details, f"Fix: {cause.remedy}"])]
+    return [Item(cause.title, diff.miss_reason, [*details, f"Fix: {diff.remedy}"])]
 
 
 def _requests(diff: Diff, options: ReportOptions) -> Document:
@@ -134,7 +135,10 @@ def _captures(comparison: Comparison) -> Document:
             Heading("Tokens (mean per request, estimated split)"),
             Table(headers, [_row(name, old.get(name), new.get(name), tokens) for name in old | new]),
         ]
-    was, now = ({f"{each.code} ({each.kind})": each.requests for each in side.misses} for side in sides)
+    was, now = (
+        {f"{each.code} ({'likely, ' * each.likely}{each.kind})": each.requests for each in side.misses}
+        for side in sides
+    )
     rows = [_row(name, was.get(name, 0), now.get(name, 0), tokens) for name in now | was]
     parts += [Heading("Misses (requests)"), Table(headers, rows)]
     if worse := comparison.new_misses:

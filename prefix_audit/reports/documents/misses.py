@@ -10,6 +10,7 @@ from prefix_audit.whatif.scenarios import Scenario
 from prefix_audit.wording import counted
 
 _MOST_MISSES = 3
+_LISTS = {"unexplained": "Unexplained misses", "expected": "Expected misses"}
 _HEADINGS = {
     "avoidable": "Avoidable misses",
     "conditional": "Misses only if the backend keeps the attribution block",
@@ -31,28 +32,43 @@ def _diff_command(misses: Misses, options: ReportOptions) -> list[str]:
     return [f"prefix-audit diff {shlex.quote(str(before))} {shlex.quote(str(after))}"]
 
 
-def _miss_item(number: int, misses: Misses, options: ReportOptions) -> Item:
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+
+
+def _miss_item(number: int, misses: Misses, summary: Summary, options: ReportOptions) -> Item:
     command = _diff_command(misses, options)
     facts = [f"{counted(misses.requests, 'request')} lost {', '.join(filter(None, _loss(misses)))}"]
-    facts += [f"changed at {misses.path}"] if misses.path else []
+    facts += [f"changed at {misses.path}"] if misses.path and not misses.likely else []
+    facts += [f"after {_counts(misses.triggers)}"] if misses.triggers else []
+    facts += [f"introduced by the {_counts(misses.introduced_by)}"] if misses.introduced_by else []
     facts += [] if command else [f"see {misses.source}"]
-    details = ["; ".join(facts), f"Fix: {misses.remedy}"]
-    return Item(f"{number}. {misses.title}", misses.code, details, [*misses.lines, *command])
+    advised = next((f"{fix.name}, above." for fix in summary.fixes if fix.how == misses.remedy), None)
+    details = ["; ".join(facts), f"Fix: {advised or misses.remedy}"]
+    return Item(
+        f"{number}. {'Likely: ' * misses.likely}{misses.title}",
+        misses.code,
+        details,
+        [*misses.lines, *command],
+    )
 
 
 def _ranked(summary: Summary, kind: str, options: ReportOptions) -> Document:
     listed = [each for each in summary.misses if each.kind == kind]
     if not listed:
-        return [Heading(_HEADINGS[kind]), Line("None.", "good")] if kind == "avoidable" else []
+        is_certain = not summary.totals.unjudged_requests and all(
+            each.kind != "unexplained" for each in summary.misses
+        )
+        return [Heading(_HEADINGS[kind]), Line("None.", "good")] if kind == "avoidable" and is_certain else []
     shown = listed if options.lists_everything else listed[:_MOST_MISSES]
-    items = [_miss_item(number, each, options) for number, each in enumerate(shown, 1)]
+    items = [_miss_item(number, each, summary, options) for number, each in enumerate(shown, 1)]
     rest = ", ".join(f"{each.code} ({each.requests:,})" for each in listed[len(shown) :])
     return [Heading(_HEADINGS[kind]), *items, *([Line(f"Also {rest}; --all shows them.")] if rest else [])]
 
 
-def _expected_row(misses: Misses) -> tuple[str, ...]:
+def _listed_row(misses: Misses) -> tuple[str, ...]:
     return (
-        misses.code,
+        misses.code + " (likely)" * misses.likely,
         counted(misses.requests, "request"),
         *(_loss(misses) if misses.lost_tokens else ("", "")),
     )
@@ -65,22 +81,25 @@ def _finding_item(found: Findings) -> Item:
     return Item(found.title, found.code, [where, f"Fix: {found.remedy}"])
 
 
-def _fix_line(fix: Scenario, summary: Summary) -> Line:
+def _fix_item(number: int, fix: Scenario, summary: Summary) -> Item:
+    cost = summary.totals.cost_usd
+    share = f" ({fix.saved_usd / cost:.0%} of the bill)" if fix.saved_usd and cost else ""
     rates = f"{percent(fix.hit_rate_before)} to {percent(fix.after.hit_rate)}"
-    text = f"{fix.title}: saves {saving(fix)}; hit rate from {rates}"
+    text = f"Saves {saving(fix)}{share}; hit rate from {rates}"
     text += ", if the backend keeps it." if fix.conditional else "."
-    is_explained = any(each.remedy == fix.how and each.kind != "expected" for each in summary.misses)
-    return Line(text if is_explained else f"{text} {fix.how}")
+    return Item(f"{number}. {fix.title}", fix.name, [text, fix.how])
 
 
 def misses_and_findings(summary: Summary, options: ReportOptions) -> Document:
     parts = [*_ranked(summary, "avoidable", options), *_ranked(summary, "conditional", options)]
-    if expected := [each for each in summary.misses if each.kind == "expected"]:
-        is_unexplained = any(each.code in ("unknown", "provider_side") for each in expected)
-        title = "Expected and unexplained misses" if is_unexplained else "Expected misses"
-        parts += [Heading(title), Table(["", ">", ">", ">"], list(map(_expected_row, expected)))]
-    if costly := next((each for each in expected if each.lost_tokens), None):
-        parts.append(Line(f"For advice: prefix-audit explain {costly.code}", "dim"))
+    for kind, title in _LISTS.items():
+        if rows := [_listed_row(each) for each in summary.misses if each.kind == kind]:
+            parts += [Heading(title), Table(["", ">", ">", ">"], rows)]
+    others = [each for each in summary.misses if each.kind in _LISTS and each.lost_tokens]
+    if costly := max(others, key=lambda each: each.lost_tokens, default=None):
+        parts.append(Line(f"For {costly.code}: {costly.remedy}", "dim"))
+    if unjudged := summary.totals.unjudged_requests:
+        parts.append(Line(f"Too little is known to judge {counted(unjudged, 'request')}."))
     listed = {each.code for each in summary.misses}
     notable = [
         each
@@ -92,10 +111,6 @@ def misses_and_findings(summary: Summary, options: ReportOptions) -> Document:
     return parts
 
 
-def best_fixes(summary: Summary, options: ReportOptions) -> Document:
-    fixes = summary.fixes if options.lists_everything else summary.fixes[:1]
-    return (
-        [Heading("Fix this first (from a replay)"), *(_fix_line(fix, summary) for fix in fixes)]
-        if fixes
-        else []
-    )
+def best_fixes(summary: Summary) -> Document:
+    items = [_fix_item(number, fix, summary) for number, fix in enumerate(summary.fixes, 1)]
+    return [Heading("What to change (each replayed alone)"), *items] if items else []

@@ -18,6 +18,7 @@ class Line(Struct):
 class Table(Struct):
     # A header that starts with ">" aligns its column right. Empty headers draw no header row.
     headers: Sequence[str]
+    # A row of one cell, in a table of several columns, is a remark on the row above.
     rows: Sequence[Sequence[str]]
 
 

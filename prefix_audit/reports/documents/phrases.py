@@ -41,6 +41,17 @@ def saving(scenario: Scenario) -> str:
     return dollars(scenario.saved_usd, is_exact=False)
 
 
+def _period(summary: Summary) -> str:
+    first, last = ((time or "")[:10] for time in (summary.totals.first_time, summary.totals.last_time))
+    return first and (f", on {first}" if first == last else f", {first} to {last}")
+
+
+def coverage(count: int, summary: Summary) -> str:
+    """Empty where a figure covers every request."""
+    total = summary.totals.requests
+    return "" if count == total else f"{count:,} of {counted(total, 'request')}"
+
+
 def what_was_read(summary: Summary) -> Document:
     read, totals = summary.read, summary.totals
     files = f" from {counted(read.files, 'file')}" if read.files > 1 else ""
@@ -53,6 +64,7 @@ def what_was_read(summary: Summary) -> Document:
     }
     failed, *rest = (counted(count, noun) if count else "" for noun, count in others.items())
     text = f"{counted(totals.requests, 'request')} in {counted(totals.threads, 'thread')}{files}"
+    text += _period(summary)
     text += f", with {failed}" * bool(failed) + f"; left out: {', '.join(filter(None, rest))}" * any(rest)
     providers = "; ".join(f"{each.name} ({each.reason})" for each in summary.providers)
     skipped = [

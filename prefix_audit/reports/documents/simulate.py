@@ -5,13 +5,18 @@ from prefix_audit.reports.documents.model import Document, Heading, Line, Table
 from prefix_audit.reports.options import ReportOptions
 from prefix_audit.results.analysis import Simulation
 from prefix_audit.whatif.scenarios import Replayed, Scenario
+from prefix_audit.wording import counted
 
-_HEADERS = ["", ">hit rate", ">read", ">written", ">input cost", ">saves"]
+_HEADERS = ["", ">hit rate", ">written", ">input cost", ">saves"]
+_ALSO_EXPLAINED = ("stabilize", "drop_unused_tools")
 
 
 def _figures(totals: Replayed) -> tuple[str, ...]:
-    counts = phrases.tokens(totals.read_tokens), phrases.tokens(totals.write_tokens)
-    return phrases.percent(totals.hit_rate), *counts, phrases.dollars(totals.input_usd)
+    return (
+        phrases.percent(totals.hit_rate),
+        phrases.tokens(totals.write_tokens),
+        phrases.dollars(totals.input_usd),
+    )
 
 
 def _row(scenario: Scenario) -> tuple[str, ...]:
@@ -23,7 +28,7 @@ def _row(scenario: Scenario) -> tuple[str, ...]:
 
 
 def describe(simulation: Simulation, options: ReportOptions) -> Document:
-    summary, totals = simulation.summary, simulation.summary.totals
+    summary, totals, before = simulation.summary, simulation.summary.totals, simulation.before
     trust = "The capture records no reads of follow-ups, so the model could not be checked against it."
     if totals.recorded_reads:
         trust = (
@@ -39,16 +44,20 @@ def describe(simulation: Simulation, options: ReportOptions) -> Document:
         *phrases.what_was_read(summary),
         Line(first_token),
         Heading("Each fix, replayed (predictions; costs leave out the output)"),
-        Table(
-            _HEADERS, [("as captured", *_figures(simulation.before), ""), *map(_row, simulation.scenarios)]
-        ),
+        Table(_HEADERS, [("as captured", *_figures(before), ""), *map(_row, simulation.scenarios)]),
     ]
+    if before.input_usd is not None and before.unpriced_requests:
+        parts.append(
+            Line(f"The costs leave out {counted(before.unpriced_requests, 'request')} with no price.")
+        )
     if any(each.conditional for each in simulation.scenarios):
         parts.append(
             Line("? Counts on a backend that keeps the attribution block; Anthropic's does not.", "dim")
         )
     if simulation.other_providers:
         parts += [Heading("On other providers"), Table(_HEADERS, list(map(_row, simulation.other_providers)))]
-    if paying := [each for each in simulation.scenarios if each.saves and each.name != "all"]:
+    if paying := [
+        each for each in simulation.scenarios if each.advised or (each.saves and each.name in _ALSO_EXPLAINED)
+    ]:
         parts += [Heading("How"), *(Line(f"{each.name}: {each.how}") for each in paying)]
     return [*parts, Heading(""), *phrases.notes(summary)]

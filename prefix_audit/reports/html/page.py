@@ -7,8 +7,9 @@ from typing import Any
 import orjson
 from jinja2 import Environment, FileSystemLoader
 
-from prefix_audit.accounts.ledger import Entry
-from prefix_audit.codes import CAUSES
+from prefix_audit.accounts.frames import total_input
+from prefix_audit.accounts.ledger import Inspection
+from prefix_audit.codes import CAUSES, remedies
 from prefix_audit.jsonio import Json
 from prefix_audit.prefix.segments import BUCKETS, KINDS, bucket_of
 from prefix_audit.reports.documents import phrases, profile
@@ -16,6 +17,7 @@ from prefix_audit.reports.documents.misses import best_fixes, misses_and_finding
 from prefix_audit.reports.options import ReportOptions
 from prefix_audit.results.analysis import Analysis
 from prefix_audit.results.record import iso_time
+from prefix_audit.verdicts.types import Judged
 
 _HERE = Path(__file__).parent
 # A request whose prefix is past this many distinct ones is drawn without a treemap.
@@ -27,10 +29,9 @@ class _Numbering(dict[Any, int]):
         return self.setdefault(key, len(self))
 
 
-def _prefix(entry: Entry) -> list[tuple[str, str, str, int]]:
+def _prefix(entry: Inspection) -> list[tuple[str, str, str, int]]:
     """Rows of bucket, segment, tool and tokens. A segment's own row holds what its tools do not."""
-    assert entry.accounts and entry.turn.outcome
-    prompt, rows = entry.turn.outcome.prompt, []
+    prompt, rows = entry.prompt, []
     for leaf in entry.accounts.fixed:
         bucket, title = BUCKETS[bucket_of(leaf.kind)], f"{KINDS[leaf.kind].title} {leaf.label}".strip()
         tools = [
@@ -42,16 +43,16 @@ def _prefix(entry: Entry) -> list[tuple[str, str, str, int]]:
     return rows
 
 
-def _details(entry: Entry) -> Json | None:
-    verdict, turn = entry.turn.verdict, entry.turn
-    if not (turn.changes or entry.findings or (verdict and verdict.lost_tokens)):
+def _details(judged: Judged, entry: Inspection | None, lost_usd: float | None) -> Json | None:
+    verdict, findings = judged.verdict, entry.findings if entry else []
+    if not (judged.changes or findings or (verdict and verdict.lost_tokens)):
         return None
     return {
         "lost": verdict.lost_tokens if verdict else 0,
-        "usd": entry.lost_usd,
-        "changes": [(each.code, each.path) for each in turn.changes[:_MOST_CHANGES]],
-        "segments": list(entry.churn.segments.items())[:_MOST_CHANGES] if entry.churn else [],
-        "findings": [(each.code, each.path) for each in entry.findings[:_MOST_CHANGES]],
+        "usd": lost_usd,
+        "changes": [(each.code, each.path) for each in judged.changes[:_MOST_CHANGES]],
+        "segments": list(entry.churn.segments.items())[:_MOST_CHANGES] if entry else [],
+        "findings": [(each.code, each.path) for each in findings[:_MOST_CHANGES]],
     }
 
 
@@ -59,11 +60,14 @@ def _data(analysis: Analysis) -> Json:
     threads, files, models, prefix_keys = _Numbering(), _Numbering(), _Numbering(), _Numbering()
     prefixes: list[object] = []
     requests = []
-    for entry in analysis.ledger.entries:
-        turn, bill, verdict = entry.turn, entry.bill, entry.turn.verdict
+    ledger = analysis.ledger
+    for judged, bill, entry, lost_usd in zip(
+        ledger.judged, ledger.charges, ledger.inspections, ledger.costs["lost_usd"], strict=True
+    ):
+        turn, verdict = judged.turn, judged.verdict
         prefix = None
-        if entry.accounts and turn.outcome:
-            key = turn.outcome.prompt.head.tools, tuple(leaf[:3] for leaf in entry.accounts.fixed)
+        if entry:
+            key = entry.prompt.head.tools, tuple(leaf[:3] for leaf in entry.accounts.fixed)
             if len(prefixes) < _MOST_PREFIXES and prefix_keys[key] == len(prefixes):
                 prefixes.append(_prefix(entry))
             prefix = prefix_keys.get(key)
@@ -77,15 +81,15 @@ def _data(analysis: Analysis) -> Json:
                     models[turn.request.model],
                     iso_time(turn.request.started),
                     turn.request.has_failed and (turn.request.status or "no status"),
-                    entry.total,
+                    total_input(judged),
                 ),
                 *((bill.read, bill.write, bill.is_recorded) if bill else (None, None, False)),
                 *(
                     verdict and verdict.reason,
                     kind,
-                    entry.terms and entry.terms.score,
+                    entry and entry.terms.score,
                     prefix,
-                    _details(entry),
+                    _details(judged, entry, lost_usd),
                 ),
             )
         )
@@ -93,7 +97,7 @@ def _data(analysis: Analysis) -> Json:
         "threads": [thread.partition(":")[2][:8] for thread in threads],
         "files": list(files),
         "models": [analysis.audit.namer.model(model) for model in models],
-        "causes": {code: (cause.title, cause.remedy) for code, cause in CAUSES.items()},
+        "causes": {code: (cause.title, remedies(code)) for code, cause in CAUSES.items()},
         "prefixes": prefixes,
         "requests": requests,
     }
@@ -120,9 +124,14 @@ def render(analysis: Analysis) -> list[bytes]:
         .replace("&", "\\u0026")
     )
     page = environment.get_template("report.html").render(
-        opening=[*phrases.what_was_read(summary), *profile.headline(summary)],
+        opening=[
+            *phrases.what_was_read(summary),
+            *profile.headline(summary),
+            *profile.stability(summary),
+            *profile.bill(summary),
+        ],
         findings=[
-            *best_fixes(summary, options),
+            *best_fixes(summary),
             *misses_and_findings(summary, options),
             *profile.groups(summary, analysis.by, options),
         ],
