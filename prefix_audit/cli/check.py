@@ -91,7 +91,7 @@ def check(
     from prefix_audit.gate.gatekeeper import Gatekeeper
 
     gatekeeper, is_partial = Gatekeeper(analysis, budgets), bool(analysis.audit.tally.skipped)
-    if not any(turn.verdict or turn.outcome for turn in analysis.audit.turns):
+    if not any(each.verdict or each.whole for each in analysis.ledger.judged):
         raise AuditError("no request in the capture can be judged, so there is nothing to check")
     if path and update_baseline:
         if is_partial:

@@ -10,6 +10,28 @@ Captures = Annotated[
     list[str],
     typer.Argument(metavar="CAPTURE", help="Files, folders or - for standard input, in any known format."),
 ]
+CapturesOrTranscripts = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[CAPTURE]",
+        help="Files, folders or - for standard input. Default: Claude Code's transcripts.",
+        show_default=False,
+    ),
+]
+GROUPS = (
+    "session",
+    "project",
+    "agent",
+    "model",
+    "client-version",
+    "day",
+    "cause",
+    "route",
+    "team",
+    "user",
+    "key",
+    "scope",
+)
 
 
 def option(help: str, *names: str, panel: str | None = None, **details: Any) -> Any:
@@ -69,6 +91,9 @@ class AuditOptions(InputOptions):
         int | None, _backend("llama-server's number of slots. Default: 4.", min=1, metavar="N")
     ] = None
     scope: Annotated[str, _backend("A header or field that separates tenants' caches.", metavar="FIELD")] = ""
+    route: Annotated[
+        str, _backend("A header or field that says which cache served a request.", metavar="FIELD")
+    ] = ""
     ignore_usage: Annotated[bool, _reading("Predict as if no usage had been recorded.", "--ignore-usage")] = (
         False
     )
@@ -81,7 +106,11 @@ class AuditOptions(InputOptions):
         ),
     ] = 0
     scheduler: Annotated[str, _reading("Read files on this Dask cluster.", metavar="ADDRESS")] = ""
-    since: Annotated[str, _filter("Report requests from this ISO date or time on (UTC).", "TIME")] = ""
-    until: Annotated[str, _filter("Report requests before this date or time.", "TIME")] = ""
+    since: Annotated[
+        str, _filter("Report from this time on: 7d, 5h, yesterday or an ISO time (UTC).", "TIME")
+    ] = ""
+    until: Annotated[str, _filter("Report requests before this time.", "TIME")] = ""
     model: Annotated[str, _filter("Report models that contain this text or match this glob.", "TEXT")] = ""
-    session: Annotated[str, _filter("Report one session, by its id or the start of its HMAC.", "ID")] = ""
+    session: Annotated[
+        str, _filter("Report one session or thread, by its id or the start of its HMAC.", "ID")
+    ] = ""

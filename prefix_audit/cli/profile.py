@@ -5,23 +5,25 @@ import sys
 from typing import Annotated, Literal, get_args
 
 from prefix_audit.cli.command import command, say
-from prefix_audit.cli.options import AuditOptions, Captures, choice, option
+from prefix_audit.cli.options import GROUPS, AuditOptions, CapturesOrTranscripts, choice, option
 from prefix_audit.errors import AuditError
 from prefix_audit.privacy import samples as sample_store
 
 ProfileFormat = Literal["table", "json", "jsonl", "telemetry", "html", "markdown", "csv", "parquet"]
 ReadableFormat = Literal["table", "json", "markdown"]
-Group = Literal["session", "model", "client-version", "day", "cause", "scope"]
 
 
 @command
 def profile(
-    captures: Captures,
+    captures: CapturesOrTranscripts = None,
     *,
     format: Annotated[ProfileFormat | None, choice("One of", ProfileFormat, "FORMAT")] = None,
     turns: Annotated[bool, option("List every request.", "--turns")] = False,
     everything: Annotated[bool, option("List every cause, finding, fix and group.", "--all")] = False,
-    by: Annotated[Group | None, choice("Add totals for each", Group, "GROUP")] = None,
+    by: Annotated[
+        str | None,
+        option(f"Add totals for each {', '.join(GROUPS)}, or any header or dotted field.", metavar="GROUP"),
+    ] = None,
     table: Annotated[
         Literal["requests", "segments"], option("What csv and parquet hold. Default: requests.")
     ] = "requests",
@@ -36,11 +38,11 @@ def profile(
     ] = None,
     shared: AuditOptions,
 ) -> None:
-    """Show where the tokens go, each cache miss, its cost and its fix.
+    """Show the bill, where the tokens go, each cache miss and what to change.
 
     \b
+    prefix-audit profile --since 7d --by project
     prefix-audit profile captures.jsonl
-    prefix-audit profile ~/.claude/projects --by day
     prefix-audit profile logs/ --provider vllm -o report.html
     """
     from prefix_audit.cli.output import choose_format
@@ -52,10 +54,10 @@ def profile(
     if chosen == "telemetry":
         # Telemetry goes to long-term storage, so only the allowlist names anything in it.
         shared = dataclasses.replace(shared, reveal=None)
-    session = Session(shared, chosen)
+    session = Session(shared, chosen, by if by and by not in GROUPS else "")
     if by == "scope" and not session.setup.read.scope_field:
         raise AuditError("--by scope needs --scope FIELD")
-    analysis = session.profile(session.inputs(captures, are_read_twice=samples is not None), by)
+    analysis = session.profile(session.inputs(captures or (), are_read_twice=samples is not None), by)
     session.report("profile", analysis, lists_turns=turns, lists_everything=everything, table=table)
     if samples is not None:
         found = [
@@ -67,7 +69,7 @@ def profile(
 
 @command
 def simulate(
-    captures: Captures,
+    captures: CapturesOrTranscripts = None,
     *,
     on: Annotated[
         list[str] | None, option("Also replay on this provider. Repeatable.", metavar="PROVIDER")
@@ -86,4 +88,4 @@ def simulate(
 
     session = Session(shared, choose_format(format, shared.output, get_args(ReadableFormat)))
     others = [session.providers.get(name).name for name in on or ()]
-    session.report("simulate", session.profile(session.inputs(captures)).simulate(others))
+    session.report("simulate", session.profile(session.inputs(captures or ())).simulate(others))

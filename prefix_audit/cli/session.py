@@ -3,7 +3,6 @@
 import signal
 import threading
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,14 +14,15 @@ from prefix_audit.captures.formats.base import Fields
 from prefix_audit.captures.inputs import Input, find_inputs
 from prefix_audit.captures.parse import open_raw
 from prefix_audit.cli.command import say
-from prefix_audit.cli.options import AuditOptions
+from prefix_audit.cli.options import GROUPS, AuditOptions
 from prefix_audit.cli.output import Output, warn_of_skipped
+from prefix_audit.cli.periods import parse_moment
 from prefix_audit.cli.progress import ReadingProgress
 from prefix_audit.config import load_config
 from prefix_audit.errors import AuditError
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.ingest.workers import Execution
-from prefix_audit.pipeline import Setup, run_audit
+from prefix_audit.pipeline import Audit, Setup, run_audit
 from prefix_audit.pricing.prices import Prices
 from prefix_audit.privacy.key import KEY_VARIABLE, load_key
 from prefix_audit.privacy.names import Namer
@@ -42,18 +42,18 @@ def _import_slow_modules() -> None:
         signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
 
-def _time(text: str, flag: str) -> float | None:
-    try:
-        moment = datetime.fromisoformat(text) if text else None
-    except ValueError:
+def _require_named_fields(audit: Audit) -> None:
+    read, requests = audit.setup.read, [each.request for each in audit.judged]
+    if read.route_field and not any(each.route for each in requests):
+        raise AuditError(f"--route {read.route_field} matches no header or field")
+    if read.group_field and not any(each.owner.field for each in requests):
         raise AuditError(
-            f"{flag} {text} is not a time", "write it like 2027-01-31 or 2027-01-31T09:00:00+08:00"
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
+            f"--by {read.group_field} matches no header or field", f"the groups are {', '.join(GROUPS)}"
+        )
 
 
 class Session:
-    def __init__(self, options: AuditOptions, format: str) -> None:
+    def __init__(self, options: AuditOptions, format: str, group_field: str = "") -> None:
         self.output = Output(options, format)
         self.options, self.config = options, load_config(options.config)
         key, is_kept = load_key()
@@ -71,13 +71,17 @@ class Session:
         architecture = load_architecture(options.tokenizer or self.config.tokenizer)
         self.providers = Providers(overrides, architecture)
         provider = options.provider or self.config.provider
+        scope = options.scope or self.config.scope
+        keeps_records = bool(scope or options.route or group_field)
         read = ReadOptions(
             self.namer,
-            Fields(options.body_field, options.usage_field, options.time_field),
+            Fields(options.body_field, options.usage_field, options.time_field, keeps_records),
             self._tokenizer(),
             options.ignore_usage,
-            options.scope or self.config.scope,
+            scope,
             options.strict,
+            route_field=options.route,
+            group_field=group_field,
             url_patterns=tuple((url, each.name) for each in self.providers.all for url in each.urls),
             aliases=tuple(
                 (alias.lower(), each.name)
@@ -119,7 +123,7 @@ class Session:
 
     def profile(self, inputs: Sequence[Input], by: str | None = None) -> "Analysis":
         options = self.options
-        times = _time(options.since, "--since"), _time(options.until, "--until")
+        times = parse_moment(options.since, "--since"), parse_moment(options.until, "--until")
         with ReadingProgress(inputs) as progress:
 
             def meanwhile() -> None:
@@ -130,10 +134,12 @@ class Session:
                 self.setup.execution, meanwhile=meanwhile, on_progress=progress.advance
             )
             audit = run_audit(inputs, structs.replace(self.setup, execution=execution))
-        from prefix_audit.results.analysis import Analysis, Filters
+        from prefix_audit.results.analysis import Analysis
+        from prefix_audit.results.filters import Filters
 
         warn_of_skipped(audit.tally)
-        return Analysis(Filters(*times, options.model, options.session).apply(audit), by)
+        _require_named_fields(audit)
+        return Analysis(audit, Filters(*times, options.model, options.session), by)
 
     def report(self, command: str, result: object, **report_options: Any) -> None:
         from prefix_audit.reports import WRITERS
