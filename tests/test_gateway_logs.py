@@ -15,6 +15,7 @@ from prefix_audit.captures.formats import FORMATS
 from prefix_audit.captures.formats.base import Fields
 from prefix_audit.captures.inputs import find_inputs
 from prefix_audit.captures.read import CaptureReader
+from prefix_audit.captures.spans import split
 
 MODEL, REPLY_ID, TIME = "claude-sonnet-4-6", "msg_01greenhouse00000001", 1_799_053_200.0
 ISO = datetime.fromtimestamp(TIME, UTC).isoformat()
@@ -329,6 +330,11 @@ def test_bedrock_through_cloudwatch(read, export):
     assert (exchange.body, exchange.started, counts(exchange)) == (BODY, TIME, (5000, 4000, 990, 7))
 
 
+def test_a_langfuse_total_may_leave_the_cache_out(read):
+    [exchange] = read([LANGFUSE | {"usageDetails": LANGFUSE["usageDetails"] | {"input": 10, "total": 17}}])
+    assert counts(exchange) == (5000, 4000, 990, 7)
+
+
 def test_helicones_csv_has_no_usable_usage(read):
     [exchange] = read(as_csv([{name: value for name, value in HELICONE.items() if "cache" not in name}]))
     assert (exchange.body, exchange.reply.usage) == (BODY, None)
@@ -490,7 +496,7 @@ def test_an_ambiguous_time_is_reported_with_its_line(read):
 
 @pytest.mark.parametrize(
     "change",
-    [{"tokens_prompt": "5,000"}, {"tokens_cached": "4.000"}, {"model_permaslug": "", "provider_name": ""}],
+    [{"tokens_prompt": "5,000"}, {"tokens_cached": "4.000"}, {"model_permaslug": ""}],
 )
 def test_a_spreadsheets_numbers_and_totals_are_not_billed(read, change):
     assert [type(each) for each in read(as_csv([OPENROUTER, OPENROUTER | change]))] == [Exchange, Skipped]
@@ -505,7 +511,7 @@ def numbered(count):
     "page",
     [
         lambda rows: {"data": rows, "total": 2.5, "meta": {"data": [1], "note": "]}"}, "error": None},
-        lambda rows: {"logs": rows, "pagination": {"limit": 2}},
+        lambda rows: {"has_logs": True, "pagination": {"limit": 2}, "logs": rows},
         lambda rows: [{"data": rows[:1]}, {"data": []}, {"data": rows[1:]}],
         lambda rows: {"messageType": "DATA_MESSAGE", "subscriptionFilters": ["a"], "logEvents": rows},
         list,
@@ -525,3 +531,11 @@ def test_every_page_of_a_listing_is_read(read, monkeypatch, page, indent):
 )
 def test_a_file_that_must_be_converted_says_so(read, opening, cause):
     assert cause in read(opening + bytes(50))[0].reason
+
+
+def test_a_large_file_of_pages_is_not_split_into_lines(tool, monkeypatch):
+    monkeypatch.setattr("prefix_audit.captures.spans.SMALLEST_SPAN_BYTES", 100)
+    monkeypatch.setattr("prefix_audit.captures.spans._LINES_PER_SPAN", 5)
+    files = [str(tool.write(rows)) for rows in (numbered(20), [{"data": [row]} for row in numbered(20)])]
+    lines, pages = (split(each) for each in find_inputs(files, PlainNames()))
+    assert len(lines) > 1 and len(pages) == 1

@@ -30,11 +30,18 @@ _OTHER_CONTAINERS = {
 }
 _ARRAY = re.compile(rb"\s*\[\s*(?:[{\]]|null)")
 _SPREAD_OVER_LINES = re.compile(rb'\s*\{(?:[ \t]*\r?\n\s*"|[^\n]*+(?:(?<=[,\[{])|(?<=[,\[{]\s))\n[ \t]+\S)')
-# A document that holds a list of records: a HAR, a page of an API's listing, or a batch from CloudWatch.
+# The opening braces of a document that holds a list of records.
 _PAGE = re.compile(
-    r"""\s*\{\s*(?:"log"\s*:\s*\{(?=\s*"(?:version|creator|browser|pages|entries|comment|_\w+)")
-    |(?="(?:data|logs)"\s*:\s*\[|"events"\s*:\s*\[\s*(?:\]|\{\s*"(?:logStreamName|timestamp)")
-    |"messageType"\s*:\s*"(?:DATA|CONTROL)_MESSAGE"))""",
+    r"""\s*\{\s*(?:
+        # A HAR.
+        "log"\s*:\s*\{(?=\s*"(?:version|creator|browser|pages|entries|comment|_\w+)")
+        # A page of an API's listing, which may open with its paging.
+        |(?=(?:"(?:meta|pagination|stats|error|has_logs|total\w*|page\w*)"\s*:\s*(?:\{[^{}]*\}|[\w.]+),\s*)*
+            "(?:data|logs)"\s*:\s*\[)
+        # CloudWatch's events, from its API or from a subscription.
+        |(?="events"\s*:\s*\[\s*(?:\]|\{\s*"(?:logStreamName|timestamp)"))
+        |(?="messageType"\s*:\s*"(?:DATA|CONTROL)_MESSAGE")
+    )""",
     re.VERBOSE,
 )
 _PAGE_RECORDS = re.compile(r'"(?:entries|data|logs|events|logEvents)"\s*:\s*\[')
@@ -64,6 +71,10 @@ def _check_size(size: int) -> None:
         raise LimitError
 
 
+def opens_page(text: bytes) -> bool:
+    return bool(_PAGE.match(text[:_HEAD_BYTES].decode("latin-1")))
+
+
 def records(stream: IO[bytes]) -> Iterator[bytes | str]:
     """Each record in turn, blank lines included, or as text the reason why one is unusable.
 
@@ -76,7 +87,7 @@ def records(stream: IO[bytes]) -> Iterator[bytes | str]:
     for opening, container in _OTHER_CONTAINERS.items():
         if head.startswith(opening):
             raise BadRecordError(f"the file is {container}")
-    if _ARRAY.match(head) or _SPREAD_OVER_LINES.match(head) or _PAGE.match(head.decode("latin-1")):
+    if _ARRAY.match(head) or _SPREAD_OVER_LINES.match(head) or opens_page(head):
         return _values(_Scanner(stream, head))
     if b"{" not in head.partition(b"\n")[0] and (header := _CSV_HEADER.search(head)):
         above = head.count(b"\n", 0, header.start())

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from prefix_audit.captures.decode import Decoder
 from prefix_audit.captures.formats import FORMATS
-from prefix_audit.captures.framing import MAX_RECORD_BYTES
+from prefix_audit.captures.framing import MAX_RECORD_BYTES, opens_page
 from prefix_audit.captures.inputs import Input
 from prefix_audit.errors import BadRecordError
 
@@ -26,7 +26,11 @@ def _stands_alone(line: bytes) -> bool:
     except BadRecordError:
         return False
     stateful = (each for each in FORMATS.values() if each.is_stateful)
-    return isinstance(record, dict) and not any(each.recognise(record) for each in stateful)
+    return (
+        isinstance(record, dict)
+        and not opens_page(line)
+        and not any(each.recognise(record) for each in stateful)
+    )
 
 
 def split(source: Input) -> list[Input]:

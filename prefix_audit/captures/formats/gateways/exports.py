@@ -14,6 +14,7 @@ from prefix_audit.captures.formats.gateways.layout import (
 )
 from prefix_audit.captures.origin import HELICONE, OPENROUTER
 from prefix_audit.dialects import is_inference_url
+from prefix_audit.dialects.usage import parse_usage
 from prefix_audit.jsonio import Json, as_object, present
 
 _BIFROST_CALLS = ("chat", "text", "responses", "passthrough")
@@ -64,11 +65,12 @@ def _langfuse_body(record: Json, context: Context) -> Json | None:
 
 
 def _langfuse_usage(record: Json) -> Json:
-    """Integrations differ in which cached tokens `input` includes, and agree on `total`."""
+    """Integrations differ in which cached tokens `input` includes, and most count them once in `total`."""
     usage = as_object(parsed(at(record, "usage_details usageDetails usage")))
     output = sum(parse_amount(count) or 0 for name, count in usage.items() if name.startswith("output"))
-    total = parse_amount(usage.get("total"))
-    return usage | {"prompt_tokens": total - output} if total else usage
+    prompt, counts = (parse_amount(usage.get("total")) or 0) - output, parse_usage(usage)
+    cached = (counts.read or 0) + (counts.write or 0) if counts else 0
+    return usage | {"prompt_tokens": prompt} if prompt > 0 and prompt >= cached else usage
 
 
 def _openrouter_usd(record: Json) -> float | None:
@@ -167,12 +169,7 @@ LAYOUTS = (
         name=OPENROUTER,
         gateway=OPENROUTER,
         inside=("data",),
-        # A row of totals names no model.
-        is_mine=lambda record: (
-            "tokens_prompt" in record
-            and "provider_name" in record
-            and bool(at(record, "model_permaslug model"))
-        ),
+        is_mine=lambda record: "tokens_prompt" in record and "provider_name" in record,
         total_input="native_tokens_prompt tokens_prompt",
         cache_read="native_tokens_cached tokens_cached",
         output="native_tokens_completion tokens_completion",

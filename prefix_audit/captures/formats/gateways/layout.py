@@ -114,6 +114,9 @@ class Layout(Struct, frozen=True, kw_only=True):
         body, blind_spots = self._body(record, context)
         if body is None and not (reply.usage or reply.has_failed):
             raise BadRecordError("it has neither a whole request nor usage")
+        model = text_at(record, self.model)
+        if body is None and not (model or reply.has_failed or (reply.usage and reply.usage.model)):
+            raise BadRecordError("it names no model, like a row of totals")
         time_field = context.fields.time
         started = parse_time(field_at(record, time_field) if time_field else at(record, self.started))
         answered = None if time_field else parse_time(at(record, self.first_token_at))
@@ -133,7 +136,7 @@ class Layout(Struct, frozen=True, kw_only=True):
             answered=answered,
             request_id=text_at(record, self.request_id),
             provider=text_at(record, self.provider),
-            model=text_at(record, self.model),
+            model=model,
             session=text_at(record, self.session),
             is_usage_only=body is None,
             route=" ".join(filter(None, (text_at(record, part) for part in self.route))) or reply.route,
