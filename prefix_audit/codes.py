@@ -127,7 +127,7 @@ CAUSES = {
     ),
     "injected_context_changed": Cause(
         "Context",
-        "Skills, hooks or other injected context changed",
+        "Skills, hooks or reminders changed",
         "Context that the client adds was rewritten, moved or dropped.",
         "Keep times and ids out of it, and leave it where it was first sent.",
         "Keep times and ids out of hook output, change skills between sessions, and upgrade clients that "

@@ -13,7 +13,7 @@ from prefix_audit.prefix.ir import SYSTEM_ROLES
 from prefix_audit.prefix.segments import HISTORY
 from prefix_audit.replay.run import Outcome
 from prefix_audit.threads.turn import Turn
-from prefix_audit.verdicts.events import likely_cause
+from prefix_audit.verdicts.events import USUALLY_REBUILDS, likely_cause
 from prefix_audit.verdicts.hits import Reading, own_prefix
 from prefix_audit.verdicts.types import Cause, Change, Evidence, ReadStop
 
@@ -263,7 +263,11 @@ def _explain_follow_up(miss: Miss) -> tuple[Cause, list[str]]:
     further = [*(each.code for each in changes), *filter(None, [miss.outcome.lookup.shortfall])]
     if cause.evidence == "provider" and _expired(miss):
         further.append("ttl_expired")
-    elif cause.code in ("ttl_expired", "route_changed") and (event := _client_event(miss)) and event.trigger:
+    elif (
+        cause.code in ("ttl_expired", "route_changed")
+        and (event := _client_event(miss))
+        and event.trigger in USUALLY_REBUILDS
+    ):
         further.append(event.code)
     return cause, further
 

@@ -195,9 +195,8 @@ def describe(analysis: Analysis, options: ReportOptions) -> Document:
             Heading("Requests"),
             Table([">line", ">after", "thread", ">input", ">read", ">score", "verdict"], rows),
         ]
-    hint = (
-        [Line(_HOW_TO_REVEAL, "dim")]
-        if options.reveal == "none" and (summary.buckets or summary.groups)
-        else []
+    has_names = (
+        summary.buckets or summary.groups or any("hmac:" in each.source.file for each in summary.misses)
     )
+    hint = [Line(_HOW_TO_REVEAL, "dim")] if options.reveal == "none" and has_names else []
     return [*parts, Heading(""), *phrases.notes(summary), *hint]
