@@ -1,9 +1,11 @@
 """Write made-up captures of any size, for benchmarks."""
 
+import base64
 import json
 import random
 import sysconfig
-from functools import cache
+from functools import cache, partial
+from itertools import accumulate
 from pathlib import Path
 
 from fixtures.traffic import ANTHROPIC, MARKER, START, Conversation, prose, text, tool
@@ -25,13 +27,45 @@ def _snippet(rng, size):
     return _source_code()[start : start + size]
 
 
-def _conversation(number, turns, result_bytes, head, has_usage):
+def _chinese(rng, size):
+    """3,000 characters, each as frequent as in prose, in clauses of about ten."""
+    alphabet = [*"\uff0c\u3002", *(chr(0x4E00 + 7 * rank) for rank in range(3000))]
+    weights = list(accumulate([0.4, 0.2, *(1 / (rank + 5) for rank in range(3000))]))
+    return "".join(rng.choices(alphabet, cum_weights=weights, k=size // 3))
+
+
+def _hashes(rng, size):
+    return "".join(f"{rng.randbytes(32).hex()}  tray.py\n" for _ in range(size // 74))
+
+
+RESULTS = {
+    "code": _snippet,
+    "chinese": _chinese,
+    "base64": lambda rng, size: base64.b64encode(rng.randbytes(size * 3 // 4)).decode(),
+    "hashes": _hashes,
+}
+
+
+def _conversation(number, turns, result, head, has_usage, fault):
     rng, stored = random.Random(number), 0
-    history, last = "", text(f"Look into ticket {number}.")
+    history, last = [], text(f"Look into ticket {number}.")
     for turn in range(turns):
         newest = _compact({"role": "user", "content": [last | {"cache_control": MARKER}]})
-        body = f'{{"model":"claude-opus-5-5","max_tokens":32000,"messages":[{history}{newest}],{head}}}'
+        messages, tools = [*history, newest], head["tools"]
+        system = head["system"]
+        if fault == "timestamp":
+            system = system.replace("Claude Code.", f"Claude Code.\\nTimestamp: {START + turn * 10}")
+        elif fault == "first-message":
+            messages[0] = messages[0].replace("Look into", f"Turn {turn}: look into")
+        elif fault == "sliding":
+            messages = messages[-121:]
+        elif fault == "reshuffled":
+            tools = rng.sample(tools, len(tools))
+        prompt = f'"messages":[{",".join(messages)}],"system":{system},"tools":[{",".join(tools)}]'
+        body = f'{{"model":"claude-opus-5-5","max_tokens":32000,{prompt}}}'
         size = len(body) // 3
+        if fault in ("timestamp", "first-message", "reshuffled") or (fault == "sliding" and turn > 60):
+            stored = 0
         usage = {
             "input_tokens": 3,
             "cache_creation_input_tokens": size - stored,
@@ -45,27 +79,41 @@ def _conversation(number, turns, result_bytes, head, has_usage):
             "url": ANTHROPIC,
             "headers": {"x-claude-code-session-id": f"s{number}"},
         }
-        response = _compact({"status_code": 200, "body": reply})
+        wrapper = {"cost": float("nan")} if fault == "nan" else {}
+        response = _compact({"status_code": 200, "body": reply} | wrapper)
         yield f'{{"request":{_compact(request)[:-1]},"body":{body}}},"response":{response}}}\n'
         call = {"type": "tool_use", "id": f"toolu_{number}_{turn}", "name": "Read", "input": {}}
         for role, block in (("user", last), ("assistant", call)):
-            history += _compact({"role": role, "content": [block]}) + ","
-        last = {"type": "tool_result", "tool_use_id": call["id"], "content": _snippet(rng, result_bytes)}
+            history.append(_compact({"role": role, "content": [block]}))
+        last = {"type": "tool_result", "tool_use_id": call["id"], "content": result(rng)}
         stored = size
 
 
-def write_capture(path, conversations, turns, result_bytes, *, is_small=False, has_usage=True):
+def write_capture(
+    path,
+    conversations,
+    turns,
+    result_bytes,
+    *,
+    is_small=False,
+    has_usage=True,
+    tools=0,
+    fault="",
+    kind="code",
+):
+    result = partial(RESULTS[kind], size=result_bytes)
     talk = Conversation()
     head = {"system": talk.system, "tools": talk.tools}
     if is_small:
         head = {"system": [text(prose("small", 24), marked=True)], "tools": [tool("Read", 1)]}
+    if tools:
+        head["tools"] = [tool(f"mcp__s{each // 20}__tool{each}", 1, ("id",)) for each in range(tools)]
+    head = {"system": _compact(head["system"]), "tools": list(map(_compact, head["tools"]))}
     with path.open("w", encoding="utf-8") as file:
         # Ten conversations run at a time.
         for first in range(0, conversations, 10):
             numbers = range(first, min(first + 10, conversations))
-            running = [
-                _conversation(each, turns, result_bytes, _compact(head)[1:-1], has_usage) for each in numbers
-            ]
+            running = [_conversation(each, turns, result, head, has_usage, fault) for each in numbers]
             for lines in zip(*running, strict=True):
                 file.writelines(lines)
 
@@ -106,13 +154,43 @@ def write_transcripts(folder, sessions, turns=300):
                 stored += 2000
 
 
+def write_raw_bodies(folder, pairs):
+    capture = folder.with_suffix(".lines")
+    write_capture(capture, pairs // 10, 10, 3000)
+    folder.mkdir()
+    with capture.open("rb") as lines, (folder / "index.jsonl").open("w") as index:
+        for number, exchange in enumerate(map(json.loads, lines)):
+            row = {"timestamp": exchange["request"]["timestamp"]}
+            for side in ("request", "response"):
+                row[f"{side}_file"] = f"{number}.{side}.json"
+                (folder / row[f"{side}_file"]).write_text(_compact(exchange[side]["body"]), encoding="utf-8")
+            print(_compact(row), file=index)
+    capture.unlink()
+
+
+def _traffic(conversations, turns, result_bytes, **options):
+    return lambda path, scale: write_capture(
+        path, max(1, round(conversations * scale)), turns, result_bytes, **options
+    )
+
+
 # Each takes a path and a scale; the bytes grow in step with the scale.
 SHAPES = {
-    "team": lambda path, scale: write_capture(path, round(10 * scale), 176, 3000),
-    "team-without-usage": lambda path, scale: write_capture(
-        path, round(10 * scale), 176, 3000, has_usage=False
-    ),
-    "many": lambda path, scale: write_capture(path, round(10_000 * scale), 10, 100, is_small=True),
+    "team": _traffic(10, 176, 3000),
+    "team-without-usage": _traffic(10, 176, 3000, has_usage=False),
+    **{
+        fault: _traffic(10, 176, 3000, fault=fault)
+        for fault in ("timestamp", "first-message", "sliding", "nan")
+    },
+    "tools": _traffic(20, 50, 100, tools=1000),
+    "reshuffled": _traffic(20, 50, 100, tools=1000, fault="reshuffled"),
+    **{
+        kind: _traffic(2000, 2, 50_000, is_small=True, has_usage=False, kind=kind)
+        for kind in ("chinese", "base64", "hashes")
+    },
+    "many": _traffic(10_000, 10, 100, is_small=True),
+    "few": lambda path, scale: write_capture(path, 1, 11, 3000, has_usage=False),
     "long": lambda path, scale: write_capture(path, 1, round(5000 * scale**0.5), 40),
+    "raw-bodies": lambda path, scale: write_raw_bodies(path, round(3000 * scale)),
     "transcripts": lambda path, scale: write_transcripts(path, round(260 * scale)),
 }
