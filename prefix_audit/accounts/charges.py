@@ -1,33 +1,35 @@
-"""What each request is charged for, and what that costs. The same columns price a replay."""
+"""What each request is charged for, and what that costs."""
 
-from collections.abc import Iterable
-from functools import cache
-from operator import attrgetter
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import polars as pl
+from msgspec import Struct
 
-from prefix_audit.cache.profiles import Profile
-from prefix_audit.fingerprints.types import Fingerprint
-from prefix_audit.pricing.prices import Prices, input_usd, long_writes
+from prefix_audit.accounts.frames import series_of
+from prefix_audit.pricing.prices import Prices, Rates, input_usd, long_writes
 from prefix_audit.replay.run import Outcome
 from prefix_audit.verdicts.types import Judged
 
 BILL_PARTS = ("output", "fees", "new_context", "carried_context", "rebuilds")
 
 
-class Charge(NamedTuple):
+class Charge(Struct, frozen=True, gc=False):
     """A request's input tokens: the provider's where it recorded them, else the model's."""
 
     total: int
     read: int | None
     write: int | None
     write_1h: int
-    is_recorded: bool
+    is_recorded: bool = False
+
+    def usd(self, rates: Rates) -> float:
+        read, write = self.read or 0, self.write or 0
+        usd: float = input_usd(rates.for_input, max(self.total, read + write), read, write, self.write_1h)
+        return usd
 
 
 def predicted_charge(outcome: Outcome) -> Charge:
-    return Charge(outcome.total, *outcome.lookup.within(outcome.total), False)
+    return Charge(outcome.total, *outcome.lookup.within(outcome.total))
 
 
 def charge_of(judged: Judged) -> Charge | None:
@@ -40,27 +42,31 @@ def charge_of(judged: Judged) -> Charge | None:
 
 _RATES = ("input_rate", "read_rate", "write_rate", "write_1h_rate")
 _COUNTS = ("charged_tokens", "best_read_tokens", "best_write_tokens", "best_write_1h_tokens")
-_SCHEMA = {
-    **dict.fromkeys(_COUNTS, pl.Int64),
-    "is_recorded": pl.Boolean,
-    **dict.fromkeys((*_RATES, "output_rate", "fees_usd"), pl.Float64),
-}
-_NO_CHARGE, _NO_RATES = (None,) * len(Charge._fields), (None,) * (len(_RATES) + 2)
-_rates_for_input = cache(attrgetter("for_input"))
+_RATE_TYPES = dict.fromkeys((*_RATES, "output_rate"), pl.Float64)
+
+
+def rates_of(judged: Judged, charge: Charge | None, prices: Prices) -> Rates | None:
+    return prices.rates(judged.request, judged.destination.profile, charge.total) if charge else None
 
 
 def charges_frame(
-    charged: Iterable[tuple[Fingerprint, Profile, Charge | None]], prices: Prices
+    judged: Sequence[Judged], charges: Sequence[Charge | None], rates: Sequence[Rates | None], prices: Prices
 ) -> pl.DataFrame:
     """Rates are in dollars per million tokens, and null where the request has no price."""
-    rows: list[tuple[object, ...]] = []
-    for request, profile, charge in charged:
-        if charge and (rates := prices.rates(request, profile, charge.total)):
-            fees = sum(prices.extras_usd(request, profile))
-            rows.append((*charge, *_rates_for_input(rates), rates.output or 0.0, fees))
-        else:
-            rows.append((*(charge or _NO_CHARGE), *_NO_RATES))
-    return pl.DataFrame(rows, schema=_SCHEMA, orient="row")
+    distinct = {id(each): each for each in rates}
+    places = {key: place for place, key in enumerate(distinct)}
+    rows = [
+        (*each.for_input, each.output or 0.0) if each else (None,) * len(_RATE_TYPES)
+        for each in distinct.values()
+    ]
+    table = pl.DataFrame(rows, schema=_RATE_TYPES, orient="row")[[places[id(each)] for each in rates]]
+    fees = [
+        sum(prices.extras_usd(each.request, each.destination.profile)) if its else None
+        for each, its in zip(judged, rates, strict=True)
+    ]
+    counts = dict(zip(_COUNTS, ((pl.Int64, field) for field in Charge.__struct_fields__), strict=False))
+    columns = series_of(charges, counts | {"is_recorded": (pl.Boolean, "is_recorded")})
+    return table.hstack([*columns, pl.Series("fees_usd", fees, pl.Float64)])
 
 
 _READ, _WRITE, _WRITE_1H = (pl.col(name).fill_null(0) for name in _COUNTS[1:])

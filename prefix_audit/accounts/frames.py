@@ -47,13 +47,15 @@ _OF_VERDICT: _Columns = {
 }
 
 
-def _series(items: Sequence[Any], columns: _Columns) -> list[pl.Series]:
+def series_of(items: Sequence[Any], columns: _Columns) -> list[pl.Series]:
     """An item that is None gives nulls."""
-    values, nulls = attrgetter(*(path for _, path in columns.values())), (None,) * len(columns)
-    cells = zip(*[values(each) if each else nulls for each in items], strict=True)
-    return [
-        pl.Series(name, its, dtype) for (name, (dtype, _)), its in zip(columns.items(), cells, strict=True)
-    ]
+    is_complete = all(items)
+
+    def cells(path: str) -> list[Any]:
+        value = attrgetter(path)
+        return list(map(value, items)) if is_complete else [value(each) if each else None for each in items]
+
+    return [pl.Series(name, cells(path), dtype) for name, (dtype, path) in columns.items()]
 
 
 def count_method(request: Fingerprint) -> CountMethod:
@@ -64,7 +66,7 @@ def count_method(request: Fingerprint) -> CountMethod:
 
 def total_input(judged: Judged) -> int | None:
     usage, outcome = judged.request.usage, judged.outcome
-    return usage.total if usage else outcome.prompt.total if outcome else None
+    return usage.total if usage else outcome.total if outcome else None
 
 
 def _agent(request: Fingerprint) -> str | None:
@@ -81,7 +83,7 @@ def facts_frame(judged: Sequence[Judged], namer: Namer) -> pl.DataFrame:
     requests, shown_model = [each.request for each in judged], cache(namer.model)
     frame = pl.DataFrame(
         [
-            *_series(requests, _OF_REQUEST),
+            *series_of(requests, _OF_REQUEST),
             _strings("thread", [each.turn.thread for each in judged]),
             _strings("provider", [each.destination.provider for each in judged]),
             _strings("model", [shown_model(each.model) or None for each in requests]),
@@ -96,8 +98,8 @@ def facts_frame(judged: Sequence[Judged], namer: Namer) -> pl.DataFrame:
 
 
 def verdicts_frame(judged: Sequence[Judged]) -> pl.DataFrame:
-    usage = _series([each.request.usage for each in judged], _OF_USAGE)
-    frame = pl.DataFrame([*usage, *_series([each.verdict for each in judged], _OF_VERDICT)])
+    usage = series_of([each.request.usage for each in judged], _OF_USAGE)
+    frame = pl.DataFrame([*usage, *series_of([each.verdict for each in judged], _OF_VERDICT)])
     kind = pl.when(pl.col("expected_hit").is_not_null()).then(pl.col("miss_class").fill_null(""))
     return frame.with_columns(
         avoidable=kind.is_in(["avoidable", "conditional"]), conditional=kind == "conditional"

@@ -7,14 +7,14 @@ import polars as pl
 from msgspec import Struct
 
 from prefix_audit.accounts import frames
-from prefix_audit.accounts.charges import Charge, charge_of, charges_frame, cost_columns
+from prefix_audit.accounts.charges import Charge, charge_of, charges_frame, cost_columns, rates_of
 from prefix_audit.accounts.findings import Adapter, Finding, Inspector
 from prefix_audit.accounts.layout import Accountant, Accounts
 from prefix_audit.accounts.score import Churn, ScoreTerms, dynamic_nodes, measure_churn, score_terms
 from prefix_audit.cache.prompt import Prompt
 from prefix_audit.pipeline import Audit
 from prefix_audit.prefix.segments import ATTRIBUTION
-from prefix_audit.pricing.prices import Prices
+from prefix_audit.pricing.prices import Prices, Rates
 from prefix_audit.replay.destinations import UNKNOWN_DESTINATION
 from prefix_audit.replay.run import Outcome
 from prefix_audit.verdicts.types import Judged
@@ -33,12 +33,19 @@ class Inspection(Struct, frozen=True, gc=False):
     adapter: Adapter
 
 
-def costs_frame(judged: Sequence[Judged], charges: Sequence[Charge | None], prices: Prices) -> pl.DataFrame:
-    charged = (
-        (each.request, each.destination.profile, charge) for each, charge in zip(judged, charges, strict=True)
-    )
-    frame = frames.verdicts_frame(judged).hstack(charges_frame(charged, prices))
+def costs_frame(
+    judged: Sequence[Judged], charges: Sequence[Charge | None], rates: Sequence[Rates | None], prices: Prices
+) -> pl.DataFrame:
+    frame = frames.verdicts_frame(judged).hstack(charges_frame(judged, charges, rates, prices))
     return frame.lazy().with_columns(**cost_columns()).collect()
+
+
+def lost_usd(judged: Judged, prices: Prices) -> float | None:
+    charge = charge_of(judged)
+    usd: float | None = costs_frame([judged], [charge], [rates_of(judged, charge, prices)], prices)[
+        "lost_usd"
+    ][0]
+    return usd
 
 
 class Ledger:
@@ -53,12 +60,17 @@ class Ledger:
         return list(map(charge_of, self.judged))
 
     @cached_property
+    def rates(self) -> list[Rates | None]:
+        prices = self.audit.setup.prices
+        return [rates_of(*each, prices) for each in zip(self.judged, self.charges, strict=True)]
+
+    @cached_property
     def inspections(self) -> list[Inspection | None]:
         return [self._inspect(each, outcome) if (outcome := each.whole) else None for each in self.judged]
 
     @cached_property
     def costs(self) -> pl.DataFrame:
-        return costs_frame(self.judged, self.charges, self.audit.setup.prices)
+        return costs_frame(self.judged, self.charges, self.rates, self.audit.setup.prices)
 
     @cached_property
     def requests(self) -> pl.DataFrame:

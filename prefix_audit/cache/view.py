@@ -141,7 +141,7 @@ class View:
         if self._fixes.places_breakpoints:
             marked = self._better_breakpoints(prompt, marked, final.before_first_prompt or ROOT)
         # Only Anthropic's markers choose their own lifetime.
-        fixed_ttl = self._fixes.ttl_seconds if profile.follows_claude_rules else prompt.ttl_seconds
+        fixed_ttl = 0 if profile.follows_claude_rules else prompt.ttl_seconds
         ttls = {node: fixed_ttl or ttl for node, ttl in marked if node is not ROOT}
         return tuple(Breakpoint(node, ttls[node]) for node in sorted(ttls, key=prompt.position))
 

@@ -8,9 +8,8 @@ from typing import Any
 from msgspec import Struct, structs
 
 from prefix_audit import codes
-from prefix_audit.accounts.charges import charge_of
 from prefix_audit.accounts.layout import Accountant
-from prefix_audit.accounts.ledger import costs_frame
+from prefix_audit.accounts.ledger import lost_usd
 from prefix_audit.captures.exchange import Exchange, Skipped, Source
 from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader
@@ -231,9 +230,7 @@ def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
         first_change=first_change(change or verdict.first_change),
         shared_tokens=_shared_tokens(second),
         lost_tokens=verdict.lost_tokens if is_judged else None if reason else 0,
-        lost_usd=costs_frame([second], [charge_of(second)], setup.prices)["lost_usd"][0]
-        if is_judged
-        else None,
+        lost_usd=lost_usd(second, setup.prices) if is_judged else None,
         cured_by_stabilizing=cure[0] if cure else None,
         shared_tokens_if_stabilized=cure[1] if cure else None,
         changes=_canonical_changes(differ, second),

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from prefix_audit.cache.base import CacheModel, EntryState, Lookup
 from prefix_audit.cache.models import new_cache
 from prefix_audit.cache.profiles import Profile
-from prefix_audit.cache.prompt import Comparable, Prompt
+from prefix_audit.cache.prompt import Breakpoint, Comparable, Prompt
 from prefix_audit.cache.tree import Tree
 from prefix_audit.cache.view import Fixes, View
 from prefix_audit.replay.anchors import anchor, scale_like, usage_scale
@@ -52,10 +52,7 @@ class Outcome(Struct, frozen=True, eq=False, gc=False):
     entry_state: EntryState
     earlier_size: int
     shares_cache: bool
-
-    @property
-    def total(self) -> int:
-        return self.cached.total
+    total: int
 
 
 Outcomes = tuple[Outcome | None, ...]
@@ -94,19 +91,29 @@ def lay_out(traffic: Traffic, destinations: Replayed) -> list[Laid | None]:
     return laid
 
 
+def _lasting(prompt: Prompt, ttl_seconds: int) -> Prompt:
+    breakpoints = tuple([Breakpoint(each.node, ttl_seconds) for each in prompt.breakpoints])
+    return structs.replace(prompt, breakpoints=breakpoints)
+
+
 def lay_out_again(
     traffic: Traffic, destinations: Replayed, fixes: Fixes, real: Outcomes
 ) -> list[Laid | None]:
     """The requests as fixes or other backends would have them, at the scale of the real ones."""
     view, rendered = _views(traffic.tree, fixes), traffic.render(destinations, fixes)
+    is_laid_alike = structs.replace(fixes, ttl_seconds=0) == NO_FIXES
     laid: list[Laid | None] = []
     for turn, path, destination, was in zip(traffic.turns, traffic.paths, destinations, real, strict=True):
         if not (path and destination and was):
             laid.append(None)
             continue
-        usage = turn.request.usage
-        prompt = view(destination.profile, turn.request.model).prompt(path.request, path.history)
-        prompt.scale = scale_like(prompt, was.prompt)
+        usage, profile, prompt = turn.request.usage, destination.profile, was.prompt
+        if not (is_laid_alike and profile is was.profile):
+            prompt = view(profile, turn.request.model).prompt(path.request, path.history)
+            prompt.scale = scale_like(prompt, was.prompt)
+        # Only Anthropic's markers choose their own lifetime.
+        if fixes.ttl_seconds and profile.follows_claude_rules:
+            prompt = _lasting(prompt, fixes.ttl_seconds)
         read = usage.read if usage and prompt.head.node is was.prompt.head.node else None
         laid.append(Laid(prompt, rendered.get(turn.index) or prompt, read))
     return laid
@@ -114,14 +121,15 @@ def lay_out_again(
 
 def _readable_at(turns: Sequence[Turn]) -> list[float]:
     """When each response began. A request that holds the reply proves that it had begun by then."""
-    times = [max(turn.time, turn.request.answered or turn.time) for turn in turns]
+    times = [max(turn.time, turn.request.answered or 0) for turn in turns]
     for turn in turns:
         if turn.previous and turn.time < times[turn.previous.index]:
             times[turn.previous.index] = turn.time
     return times
 
 
-def serve(turns: Sequence[Turn], destinations: Replayed, laid: Sequence[Laid | None]) -> Outcomes:
+def _caches() -> Callable[[Destination, bool], CacheModel]:
+    """Each destination's cache, for prompts or for their token ids."""
     models: dict[object, CacheModel] = {}
 
     @cache
@@ -129,27 +137,33 @@ def serve(turns: Sequence[Turn], destinations: Replayed, laid: Sequence[Laid | N
         key = destination.cache, holds_token_ids
         return models.get(key) or models.setdefault(key, new_cache(destination.profile))
 
-    outcomes: list[Outcome | None] = []
-    used: dict[int, CacheModel] = {}
-    for turn, destination, each, readable_at in zip(
-        turns, destinations, laid, _readable_at(turns), strict=True
-    ):
+    return model_of
+
+
+def serve(
+    turns: Sequence[Turn], destinations: Replayed, laid: Sequence[Laid | None], *, explains: bool = True
+) -> Outcomes:
+    """Only a verdict needs what `explains` adds: what had become of the compared request's prefix."""
+    model_of, outcomes, used = _caches(), list[Outcome | None](), dict[int, CacheModel]()
+    for turn, destination, each, ready in zip(turns, destinations, laid, _readable_at(turns), strict=True):
         if not (each and destination):
             outcomes.append(None)
             continue
-        model = used[turn.index] = model_of(destination, each.cached is not each.prompt)
+        cached = each.cached
+        model = used[turn.index] = model_of(destination, cached is not each.prompt)
         state: EntryState = "never_stored"
         size, shares_cache, compared = 0, True, turn.compared
-        if compared and (earlier := outcomes[compared.index]):
+        if explains and compared and (earlier := outcomes[compared.index]):
             shares_cache = used[compared.index] is model
-            later = each.cached if shares_cache else earlier.cached
+            later = cached if shares_cache else earlier.cached
             state, size = used[compared.index].entry_state(earlier.cached, compared.time, later, turn.time)
-        is_served = not turn.request.has_failed
         lookup = (
-            model.use(each.cached, turn.time, readable_at, each.recorded_read) if is_served else _NOT_SERVED
+            _NOT_SERVED
+            if turn.request.has_failed
+            else model.use(cached, turn.time, ready, each.recorded_read)
         )
         outcomes.append(
-            Outcome(each.prompt, each.cached, destination.profile, lookup, state, size, shares_cache)
+            Outcome(each.prompt, cached, destination.profile, lookup, state, size, shares_cache, cached.total)
         )
     return tuple(outcomes)
 
@@ -158,5 +172,9 @@ def replay(traffic: Traffic, destinations: Replayed) -> Outcomes:
     return serve(traffic.turns, destinations, lay_out(traffic, destinations))
 
 
-def replay_with(fixes: Fixes, traffic: Traffic, destinations: Replayed, real: Outcomes) -> Outcomes:
-    return serve(traffic.turns, destinations, lay_out_again(traffic, destinations, fixes, real))
+def replay_with(
+    fixes: Fixes, traffic: Traffic, destinations: Replayed, real: Outcomes, *, explains: bool = True
+) -> Outcomes:
+    return serve(
+        traffic.turns, destinations, lay_out_again(traffic, destinations, fixes, real), explains=explains
+    )

@@ -18,7 +18,8 @@ from prefix_audit.results.record import Record, RecordMaker
 from prefix_audit.results.summarize import summarize
 from prefix_audit.results.summary import Misses, Summary
 from prefix_audit.results.texts import Texts, diff_lines
-from prefix_audit.whatif.scenarios import Replayed, Scenario, WhatIf
+from prefix_audit.whatif.scenarios import Scenario, WhatIf
+from prefix_audit.whatif.totals import Replayed
 
 
 class Simulation(Struct):

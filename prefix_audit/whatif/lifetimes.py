@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from operator import attrgetter
 
 from prefix_audit.cache.view import Fixes
 from prefix_audit.models import claude_model
@@ -21,7 +22,8 @@ _GROUPS = {
     False: ("_main", " for main threads", "promptCacheTtl"),
     True: ("_subagents", " for subagents", "subagentPromptCacheTtl"),
 }
-_Marked = list[tuple[Judged, set[int]]]
+# Requests with the lifetimes of their first and last markers.
+_Marked = list[tuple[Judged, tuple[int, int]]]
 
 
 def _how(example: Judged, ttl: int, setting: str) -> str:
@@ -35,7 +37,7 @@ def _group_fixes(marked: _Marked, for_subagents: bool | None, *, is_advised: boo
     suffix, whose, setting = _GROUPS[for_subagents]
     latest = marked[-max(1, int(len(marked) * _LATEST_SHARE)) :]
     for ttl, (short, long) in _LIFETIMES.items():
-        if any(ttls != {ttl} for _, ttls in marked):
+        if any(ttls != (ttl, ttl) for _, ttls in marked):
             yield Fix(
                 f"ttl_{short}{suffix}",
                 f"Use the {long} TTL{whose}",
@@ -46,7 +48,7 @@ def _group_fixes(marked: _Marked, for_subagents: bool | None, *, is_advised: boo
                 is_sum_of_others=not is_advised,
                 for_subagents=for_subagents,
                 setting=f"ttl{suffix}",
-                is_already_on=all(ttls == {ttl} for _, ttls in latest),
+                is_already_on=all(ttls == (ttl, ttl) for _, ttls in latest),
             )
 
 
@@ -56,9 +58,9 @@ def lifetime_fixes(judged: Sequence[Judged]) -> Iterator[Fix]:
         return destination.profile.follows_claude_rules and claude_model(destination.model) is not None
 
     marked = [
-        (each, {ttl for _, ttl in each.outcome.prompt.breakpoints})
-        for each in sorted(judged, key=lambda each: each.turn.index)
-        if each.outcome and each.outcome.prompt.breakpoints and honours_lifetimes(each.destination)
+        (each, (marks[0].ttl_seconds, marks[-1].ttl_seconds))
+        for each in sorted(judged, key=attrgetter("turn.index"))
+        if each.outcome and (marks := each.outcome.prompt.breakpoints) and honours_lifetimes(each.destination)
     ]
     groups = {
         flag: [each for each in marked if each[0].request.is_subagent == flag] for flag in (False, True)

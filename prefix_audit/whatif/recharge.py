@@ -13,53 +13,61 @@ from prefix_audit.replay.run import Outcome
 from prefix_audit.verdicts.types import Judged
 
 
-def _stays_a_miss(judged: Judged, recorded: int, predicted: int, cured: Collection[str]) -> bool:
+def _stays_a_miss(judged: Judged, recorded: int, predicted: int, is_cured: bool) -> bool:
     """Whether it missed for a reason that the model does not hold, and the fix does not touch."""
     verdict = judged.verdict
     if not (verdict and verdict.reason):
         return False
-    if verdict.reason in cured:
+    if is_cured:
         return not judged.is_comparable and bool(verdict.further_causes)
     is_surprise = predicted - recorded > tolerances.ESTIMATED_OFFSET.of(predicted)
     is_outside_model = not judged.is_comparable and verdict.evidence in ("provider", "event")
     return verdict.miss_class == "unexplained" or is_surprise or is_outside_model
 
 
-def _lifetimes(outcome: Outcome) -> set[int]:
-    return {ttl for _, ttl in outcome.prompt.breakpoints}
+def _moved_counts(
+    judged: Judged, charge: Charge, before: Outcome, after: Outcome, is_cured: bool
+) -> tuple[int, int, int]:
+    was_read, was_written, _ = before.lookup.within(before.total)
+    is_read, is_written, _ = after.lookup.within(after.total)
+    recorded, written = charge.read or 0, charge.write or 0
+    growth, gain = after.total - before.total, is_read - was_read
+    if _stays_a_miss(judged, recorded, was_read, is_cured):
+        read = min(recorded + min(0, growth), is_read if gain < 0 else recorded)
+    elif is_cured and gain >= 0:
+        read = max(is_read, recorded + min(0, growth))
+    else:
+        # A read beyond the model's came from before the capture, and a gain does not add to it.
+        read = min(recorded + gain, max(recorded, is_read))
+    total = max(0, charge.total + growth)
+    read = max(0, min(read, total))
+    stored, is_same_kind = is_read + is_written, after.profile.cache == before.profile.cache
+    if is_same_kind:
+        stored += recorded + written - was_read - was_written
+    has_writes = after.profile.cache == "breakpoints" or (written and is_same_kind)
+    return total, read, max(0, min(stored, total) - read) if has_writes else 0
+
+
+def _hourly_share(charge: Charge, before: Outcome, after: Outcome) -> float:
+    was, now = ([each.ttl_seconds for each in outcome.prompt.breakpoints] for outcome in (before, after))
+    if charge.write and set(was) == set(now):
+        return charge.write_1h / charge.write
+    return float(min(now, default=0) == ONE_HOUR)
 
 
 def recharged(judged: Judged, charge: Charge, after: Outcome, cured: Collection[str]) -> Charge:
-    before = judged.outcome
+    """Returns `charge` itself where the fix changes nothing."""
+    before, is_cured = judged.outcome, bool(judged.verdict and judged.verdict.reason in cured)
+    if before and after.lookup == before.lookup and after.total == before.total and not is_cured:
+        return charge
     if not (before and charge.is_recorded):
         return predicted_charge(after)
-    reason = judged.verdict.reason if judged.verdict else None
-    if charge.read is None or (
-        after.lookup == before.lookup and after.total == before.total and reason not in cured
-    ):
+    if charge.read is None:
         return charge
-    was_read, was_written, _ = before.lookup.within(before.total)
-    is_read, is_written, _ = after.lookup.within(after.total)
-    growth, gain, written = after.total - before.total, is_read - was_read, charge.write or 0
-    if _stays_a_miss(judged, charge.read, was_read, cured):
-        read = min(charge.read + min(0, growth), is_read if gain < 0 else charge.read)
-    elif reason in cured and gain >= 0:
-        read = max(is_read, charge.read + min(0, growth))
-    else:
-        # A read beyond the model's came from before the capture, and a gain does not add to it.
-        read = min(charge.read + gain, max(charge.read, is_read))
-    total = max(0, charge.total + growth)
-    read = max(0, min(read, total))
-    stored = is_read + is_written
-    if after.profile.cache == before.profile.cache:
-        stored += charge.read + written - was_read - was_written
-    has_writes = after.profile.cache == "breakpoints" or (
-        written and after.profile.cache == before.profile.cache
-    )
-    write = max(0, min(stored, total) - read) if has_writes else 0
-    if written and _lifetimes(after) == _lifetimes(before):
-        return Charge(total, read, write, write * charge.write_1h // written, False)
-    return Charge(total, read, write, write if _lifetimes(after) == {ONE_HOUR} else 0, False)
+    total, read, write = charge.total, charge.read, charge.write or 0
+    if is_cured or after.lookup[:2] != before.lookup[:2] or after.total != before.total:
+        total, read, write = _moved_counts(judged, charge, before, after, is_cured)
+    return Charge(total, read, write, round(write * _hourly_share(charge, before, after)))
 
 
 def unreproduced_share(judged: Sequence[Judged]) -> float:
@@ -78,6 +86,10 @@ def unreproduced_share(judged: Sequence[Judged]) -> float:
             is_understood = (
                 verdict.reason and verdict.miss_class != "unexplained" and verdict.expected_read > usage.read
             )
-            if not (is_understood or is_reproduced(verdict.expected_read, usage.read, usage.total)):
+            if not (
+                verdict.expected_read == usage.read
+                or is_understood
+                or is_reproduced(verdict.expected_read, usage.read, usage.total)
+            ):
                 wrong += abs(verdict.expected_read - usage.read)
     return wrong / max(total, 1)

@@ -3,32 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
 
-import polars as pl
 from msgspec import Struct, structs
 
 from prefix_audit import tolerances
-from prefix_audit.accounts.charges import INPUT_USD, Charge, charges_frame
 from prefix_audit.accounts.ledger import Ledger
 from prefix_audit.cache.view import Fixes
 from prefix_audit.pipeline import Audit
 from prefix_audit.replay.destinations import UNKNOWN_DESTINATION, Destinations
 from prefix_audit.replay.run import NO_FIXES, Outcomes, replay_with
-from prefix_audit.whatif.compaction import compacted, compaction_fixes, typical_compaction
+from prefix_audit.whatif.compaction import Compactor
 from prefix_audit.whatif.fixes import STABILIZER, Fix, request_fixes, routing_fixes
 from prefix_audit.whatif.lifetimes import lifetime_fixes
 from prefix_audit.whatif.recharge import recharged, unreproduced_share
-
-
-class Replayed(Struct, frozen=True):
-    """For the input alone, and for the summaries that a compaction writes: no fix changes other output."""
-
-    input_tokens: int
-    read_tokens: int
-    write_tokens: int
-    hit_rate: float
-    # Of the requests that have a price. None if none has.
-    input_usd: float | None
-    unpriced_requests: int
+from prefix_audit.whatif.totals import Recharges, Replayed, Sums, Totals
 
 
 class Scenario(Struct, frozen=True):
@@ -50,21 +37,13 @@ class Scenario(Struct, frozen=True):
         return (self.saved_tokens if self.saved_usd is None else self.saved_usd) > 0
 
 
-def _totals(charges: pl.DataFrame, extra_usd: float = 0.0) -> Replayed:
-    total, read, write, usd, priced, count = (
-        charges.lazy()
-        .filter(pl.col("charged_tokens").is_not_null())
-        .select(
-            pl.col("charged_tokens", "best_read_tokens", "best_write_tokens").sum(),
-            INPUT_USD.sum().alias("usd"),
-            pl.col("input_rate").count(),
-            pl.len(),
-        )
-        .collect()
-        .row(0)
-    )
-    usd = round(usd + extra_usd, 6) if priced else None
-    return Replayed(total, read, write, round(read / max(total, 1), 4), usd, count - priced)
+class _Part(Struct, frozen=True):
+    """A fix, as it bears on main threads or on subagents."""
+
+    fixes: Fixes
+    reroute: Callable[[Audit], Destinations] | None
+    causes: frozenset[str]
+    is_subagent: bool
 
 
 def _ranked(scenarios: Iterable[Scenario]) -> list[Scenario]:
@@ -79,54 +58,55 @@ def _at_provider(name: str, audit: Audit) -> Destinations:
 class WhatIf:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._audit, judged = ledger, ledger.audit, ledger.judged
-        self._replay = cache(self._replay_with)
-        self._compaction = typical_compaction(self._audit.judged)
+        self._totals, self._compactor = Totals(ledger), Compactor(ledger)
+        # Several scenarios are made of the same parts.
+        self._replay, self._recharges = cache(self._replay_with), cache(self._recharge)
+        self._difference = cache(self._price)
         self.is_trusted = unreproduced_share(judged) <= tolerances.UNREPRODUCED_INPUT
         fixes = (
             *routing_fixes(judged),
             *request_fixes(self._audit, judged),
             *lifetime_fixes(judged),
-            *compaction_fixes(judged, self._compaction),
+            *self._compactor.fixes(),
         )
         self._fixes = {fix.name: fix for fix in fixes if self.is_trusted}
 
     @cached_property
     def before(self) -> Replayed:
-        return _totals(self._ledger.costs)
+        return self._totals.as_captured.replayed()
 
     def _replay_with(self, fixes: Fixes, reroute: Callable[[Audit], Destinations] | None) -> Outcomes:
         audit = self._audit
-        return replay_with(
-            fixes, audit.traffic, reroute(audit) if reroute else audit.destinations, audit.outcomes
-        )
+        destinations = reroute(audit) if reroute else audit.destinations
+        return replay_with(fixes, audit.traffic, destinations, audit.outcomes, explains=False)
+
+    def _recharge(self, part: _Part) -> Recharges:
+        outcomes, recharges = self._replay(part.fixes, part.reroute), Recharges()
+        for row, (each, charge) in enumerate(zip(self._ledger.judged, self._ledger.charges, strict=True)):
+            request, after = each.request, outcomes[each.turn.index]
+            if request.is_subagent == part.is_subagent and charge and after and not request.has_failed:
+                now = recharged(each, charge, after, part.causes)
+                if now is not charge or after.profile is not each.destination.profile:
+                    recharges[row] = now, after.profile
+        return recharges
+
+    def _price(self, part: _Part) -> Sums:
+        return self._totals.difference(self._recharges(part))
 
     def _after(self, for_main: Fix, for_subagents: Fix) -> Replayed:
         """The two kinds of thread share so little that each may take its figures from a replay of its own."""
-        judged, prices = self._ledger.judged, self._audit.setup.prices
-        charges: list[Charge | None] = list(self._ledger.charges)
-        profiles = [each.destination.profile for each in judged]
-        for is_subagent, fix in ((False, for_main), (True, for_subagents)):
-            if fix.for_subagents not in (None, is_subagent) or (fix.fixes == NO_FIXES and not fix.reroute):
-                continue
-            outcomes = self._replay(fix.fixes, fix.reroute)
-            for row, each in enumerate(judged):
-                charge, after = charges[row], outcomes[each.turn.index]
-                if (
-                    each.request.is_subagent == is_subagent
-                    and charge
-                    and after
-                    and not each.request.has_failed
-                ):
-                    charges[row], profiles[row] = recharged(each, charge, after, fix.causes), after.profile
-        summaries = charges_frame((), prices)
-        if for_main.compacts_at:
-            charges, calls = compacted(judged, charges, for_main.compacts_at, self._compaction)
-            summaries = charges_frame(
-                ((each.request, each.destination.profile, its) for each, its in calls), prices
-            )
-        frame = charges_frame(zip((each.request for each in judged), profiles, charges, strict=True), prices)
-        written_usd = float(summaries["output_rate"].sum()) * self._compaction.summary_tokens / 1e6
-        return _totals(frame.vstack(summaries), written_usd)
+        parts = [
+            _Part(fix.fixes, fix.reroute, frozenset(fix.causes), is_subagent)
+            for is_subagent, fix in ((False, for_main), (True, for_subagents))
+            if fix.for_subagents in (None, is_subagent) and (fix.fixes != NO_FIXES or fix.reroute)
+        ]
+        totals = self._totals
+        if not for_main.compacts_at:
+            return sum(map(self._difference, parts), totals.as_captured).replayed()
+        recharges = {row: each for part in parts for row, each in self._recharges(part).items()}
+        recharges, calls = self._compactor.compacted(recharges, for_main.compacts_at)
+        summaries = totals.of_summaries(calls, self._compactor.typical.summary_tokens)
+        return (totals.as_captured + totals.difference(recharges) + summaries).replayed()
 
     def _scenario(self, fix: Fix, for_subagents: Fix | None = None) -> Scenario:
         before, after = self.before, self._after(fix, for_subagents or fix)
@@ -165,7 +145,11 @@ class WhatIf:
             each.verdict.reason for each in self._ledger.judged if each.verdict and each.verdict.lost_tokens
         }
         tried = (fix for fix in self._fixes.values() if fix.is_always_tried or seen.intersection(fix.causes))
-        return [each for each in self._with_advice(fix for fix in tried if fix.is_advisable) if each.advised]
+        return [
+            each
+            for each in self._with_advice(fix for fix in tried if fix.is_advisable and not fix.is_already_on)
+            if each.advised
+        ]
 
     def _together(self, start: Fix, alone: Sequence[Scenario], is_subagent: bool) -> Fix:
         for scenario in reversed([each for each in alone if each.saves]):

@@ -4,7 +4,8 @@ from prefix_audit.reports.documents import phrases
 from prefix_audit.reports.documents.model import Document, Heading, Line, Table
 from prefix_audit.reports.options import ReportOptions
 from prefix_audit.results.analysis import Simulation
-from prefix_audit.whatif.scenarios import Replayed, Scenario
+from prefix_audit.whatif.scenarios import Scenario
+from prefix_audit.whatif.totals import Replayed
 from prefix_audit.wording import counted
 
 _HEADERS = ["", ">hit rate", ">written", ">input cost", ">saves"]
