@@ -43,3 +43,6 @@ SAME_MARKER = Tolerance(0.05)
 # Where the model and the recorded reads differ by this share of the input for no known cause, the model has
 # not understood the backend, and no saving is offered.
 UNREPRODUCED_INPUT = 0.2
+# Growth this far beyond the size of what a transcript shows holds something that it does not show. Nine in
+# ten large turns of the public transcripts lie within a fifth of their model's median bytes per token.
+UNSEEN_GROWTH = Tolerance(0.5, 500)

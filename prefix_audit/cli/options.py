@@ -19,6 +19,7 @@ CapturesOrTranscripts = Annotated[
     ),
 ]
 GROUPS = (
+    "content",
     "session",
     "project",
     "agent",

@@ -6,6 +6,7 @@ from functools import cached_property
 import polars as pl
 from msgspec import Struct, structs
 
+from prefix_audit.accounts.content.costs import ContentCosts, content_costs
 from prefix_audit.accounts.groups import groups_frame
 from prefix_audit.accounts.ledger import Ledger
 from prefix_audit.errors import AuditError
@@ -59,13 +60,24 @@ class Analysis:
         self.ledger = Ledger(audit, filters.select(audit))
 
     @cached_property
+    def content(self) -> ContentCosts:
+        return content_costs(self.ledger)
+
+    @cached_property
     def groups(self) -> pl.DataFrame | None:
+        if self.by == "content":
+            return self.content.rows
         return groups_frame(self.ledger.requests, self.by) if self.by else None
 
     @cached_property
     def summary(self) -> Summary:
         groups = None if self.groups is None else self.groups.to_dicts()
-        return summarize(self.ledger, list(dict.fromkeys(notes(self.ledger, self.filters))), groups)
+        summary = summarize(self.ledger, list(dict.fromkeys(notes(self.ledger, self.filters))), groups)
+        return (
+            structs.replace(summary, costliest_items=self.content.costliest)
+            if self.by == "content"
+            else summary
+        )
 
     @cached_property
     def advised_summary(self) -> Summary:

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from prefix_audit.accounts.content.costs import CostlyItem
 from prefix_audit.captures.exchange import Skipped, Source
 from prefix_audit.codes import MissClass, Severity
 from prefix_audit.whatif.scenarios import Scenario
@@ -157,3 +158,5 @@ class Summary(Struct):
     notes: list[str]
     fixes: list[Scenario] = []
     groups: list[dict[str, Any]] | None = None
+    # With `--by content`.
+    costliest_items: list[CostlyItem] = []

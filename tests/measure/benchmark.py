@@ -130,7 +130,9 @@ def _peer(name, *arguments):
 def _ratios(timings, *pairs):
     for one, other in pairs:
         if one in timings and other in timings:
-            print(f"  => {one} takes {timings[one].seconds / timings[other].seconds:.2f}x the time of {other}")
+            print(
+                f"  => {one} takes {timings[one].seconds / timings[other].seconds:.2f}x the time of {other}"
+            )
 
 
 def transcripts(bench, scale):

@@ -7,6 +7,7 @@ from prefix_audit.accounts.frames import total_input
 from prefix_audit.accounts.ledger import Inspection
 from prefix_audit.accounts.score import WEIGHTS
 from prefix_audit.reports.documents import phrases
+from prefix_audit.reports.documents.content import content
 from prefix_audit.reports.documents.misses import best_fixes, misses_and_findings
 from prefix_audit.reports.documents.model import Document, Heading, Line, Table
 from prefix_audit.reports.documents.phrases import UNKNOWN, dollars, percent, tokens
@@ -132,6 +133,8 @@ def _group_name(group: dict[str, Any], by: str) -> str:
 def groups(summary: Summary, by: str | None, options: ReportOptions) -> Document:
     if not (summary.groups and by):
         return []
+    if by == "content":
+        return content(summary, options)
     rows: list[tuple[str, ...]] = []
     totals, is_recorded = summary.totals, summary.totals.basis == "recorded"
     shown = summary.groups if options.lists_everything else summary.groups[:_MOST_GROUPS]
