@@ -1,16 +1,17 @@
 """A cache that writes at marked blocks and looks a few positions back from each for an earlier write."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
 from prefix_audit.cache.base import EntryState, Lookup
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Prompt
-from prefix_audit.cache.tree import ROOT, Node
+from prefix_audit.cache.tree import HEAD, ROOT
 from prefix_audit.fingerprints.types import Form
 from prefix_audit.prefix.ir import ONE_HOUR
 from prefix_audit.tolerances import SAME_ENTRY
+
+# Consecutive blocks of one of these forms may count as one position.
+_RUNS = (Form.CALL, Form.RESULT)
 
 
 class _Entry(Struct, eq=False):
@@ -80,59 +81,56 @@ class BreakpointCache:
             and any(ttl == ONE_HOUR and prompt.position(node) > position for node, ttl in prompt.breakpoints)
         )
 
-    def _window(self, prompt: Prompt, marked: Node) -> Iterator[Node]:
-        positions = 0
-        for node in prompt.back_from(marked):
-            yield node
-            piece = node.piece
-            is_in_run = piece.form in (Form.CALL, Form.RESULT) and node.parent is not ROOT
-            is_in_run = is_in_run and self._profile.merges_tool_runs and node.parent.piece.form == piece.form
-            positions += piece.opens_block and not is_in_run
-            if positions == self._profile.lookback:
-                return
-
     def _find(self, prompt: Prompt, now: float) -> tuple[_Entry | None, int]:
-        for marked, _ in reversed(prompt.breakpoints):
-            for node in self._window(prompt, marked):
-                entry = self._entries.get(prompt.key(node))
-                if not entry or entry.readable_at > now or not entry.is_alive(now):
-                    continue
+        entries, profile = self._entries, self._profile
+        for node, _ in reversed(prompt.breakpoints):
+            positions = 0
+            while node is not ROOT and positions < profile.lookback:
+                entry, piece, parent = entries.get(prompt.key(node)), node.piece, node.parent
                 # Entering fast mode keeps only the tools. The sources differ on leaving it.
-                if entry.is_fast or not prompt.is_fast or node.piece.form == Form.TOOL:
+                is_reachable = entry and (entry.is_fast or not prompt.is_fast or piece.form == Form.TOOL)
+                if entry and is_reachable and entry.readable_at <= now and entry.is_alive(now):
                     return entry, prompt.position(node)
+                is_in_run = piece.form in _RUNS and parent is not ROOT and parent.piece.form == piece.form
+                positions += piece.opens_block and not (is_in_run and profile.merges_tool_runs)
+                node = prompt.head.node if parent is ROOT and node.message != HEAD else parent
         return None, 0
 
     def use(self, prompt: Prompt, now: float, readable_at: float, recorded_read: int | None) -> Lookup:
         hit, hit_position = self._find(prompt, now)
         read = stored = stored_1h = hit.tokens if hit else 0
         below, is_fast = hit, prompt.is_fast or bool(hit and hit.is_fast)
+        position, last = 0, prompt.breakpoints[-1].node if prompt.breakpoints else None
         for node, ttl in prompt.breakpoints:
-            size, key = prompt.stored_size(node), prompt.key(node)
-            is_last = node is prompt.breakpoints[-1].node
-            is_exact = is_last and prompt.scale.is_stored_size_exact
-            if size < self._profile.minimum_tokens and not is_exact and prompt.position(node) != hit_position:
-                continue
-            entry = self._entries.get(key)
-            if prompt.position(node) > hit_position:
-                # A write that is still on its way does not hide one that has landed.
-                ready = min(readable_at, entry.readable_at) if entry and entry.is_alive(now) else readable_at
-                entry = self._entries[key] = _Entry(max(size, stored), ttl, now, ready, is_fast)
-                stored, stored_1h = entry.tokens, entry.tokens if ttl == ONE_HOUR else stored_1h
-                if below:
-                    entry.stack_on(below, now)
-                below = entry
-            elif not entry:
-                entry = self._entries[key] = _Entry(min(size, read), ttl, now, now, is_fast)
+            key, position = prompt.key(node), prompt.position(node)
+            entry, is_exact = self._entries.get(key), node is last and prompt.scale.is_stored_size_exact
+            if position > hit_position or is_exact or not entry:
+                size = prompt.stored_size(node)
+                if size < self._profile.minimum_tokens and not is_exact and position != hit_position:
+                    continue
+                if position > hit_position:
+                    # A write that is still on its way does not hide one that has landed.
+                    ready = (
+                        min(readable_at, entry.readable_at) if entry and entry.is_alive(now) else readable_at
+                    )
+                    stored = max(size, stored)
+                    entry = self._entries[key] = _Entry(stored, ttl, now, ready, is_fast)
+                    stored_1h = stored if ttl == ONE_HOUR else stored_1h
+                    if below:
+                        entry.stack_on(below, now)
+                    below = entry
+                elif not entry:
+                    entry = self._entries[key] = _Entry(min(size, read), ttl, now, now, is_fast)
+                entry.tokens = size if is_exact else entry.tokens
             entry.used_at = now
-            if is_exact:
-                entry.tokens = size
-            elif (
+            is_elsewhere = recorded_read == read and entry is not hit
+            if (
                 recorded_read
-                and not is_last
+                and node is not last
+                and not is_elsewhere
                 and abs(recorded_read - entry.tokens) <= SAME_ENTRY.of(recorded_read)
             ):
-                entry.tokens = recorded_read if entry is hit or recorded_read != read else entry.tokens
+                entry.tokens = recorded_read
         if hit:
             hit.renew(now)
-        is_whole = bool(hit) and hit_position == prompt.position(prompt.breakpoints[-1].node)
-        return Lookup(read, stored - read, stored_1h - read, is_whole)
+        return Lookup(read, stored - read, stored_1h - read, hit is not None and hit_position == position)

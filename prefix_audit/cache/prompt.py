@@ -1,6 +1,5 @@
 """A request as one backend's cache sees it, and the size of each of its prefixes."""
 
-from collections.abc import Iterator
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 from msgspec import Struct
@@ -111,7 +110,8 @@ class Prompt(Struct, eq=False):
         return scale.lead + round(fixed * scale.fixed + node.dialogue * scale.dialogue)
 
     def stored_size(self, node: Node) -> int:
-        return max(0, self.size(node) + (self.scale.correction if node is self.breakpoints[-1].node else 0))
+        size, correction = self.size(node), self.scale.correction
+        return max(0, size + correction) if correction and node is self.breakpoints[-1].node else size
 
     def position(self, node: Node) -> int:
         return node.depth + (0 if node.message == HEAD else self.head.node.depth)
@@ -120,11 +120,6 @@ class Prompt(Struct, eq=False):
         if node.message == HEAD:
             return self.namespace, node.digest
         return self.namespace, self.head.node.digest, self.message_keys, node.digest
-
-    def back_from(self, node: Node) -> Iterator[Node]:
-        while node is not ROOT:
-            yield node
-            node = self.head.node if node.message != HEAD and node.parent is ROOT else node.parent
 
     def shared_with(self, stored: "Prompt") -> tuple[Node, int]:
         """The last node of `stored` that this prompt repeats, and the order in which the two sort."""
