@@ -13,6 +13,7 @@ from prefix_audit.fingerprints.identity import exchange_ids
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import Fingerprint, Owner
 from prefix_audit.jsonio import Json, as_text, dig, digest
+from prefix_audit.prefix.ir import mcp_server
 from prefix_audit.privacy.names import Namer
 
 _HOST = re.compile(r"\w+://([^/]*)")
@@ -111,6 +112,11 @@ def _shown_contents(contents: tuple[Content, ...], namer: Namer) -> tuple[Conten
     )
 
 
+def _called_servers(contents: tuple[Content, ...], namer: Namer) -> tuple[str, ...]:
+    servers = [mcp_server(each.name) for each in contents if each.kind is ContentKind.TOOL_CALL]
+    return tuple([_content_name(ContentKind.MCP_SERVER, server, namer) for server in servers if server])
+
+
 def _id(value: object) -> bytes:
     return digest(value.encode()) if value and isinstance(value, str) else b""
 
@@ -172,6 +178,7 @@ def describe(exchange: Exchange, model: str, system_opening: str, options: ReadO
         reply_calls=tuple(map(_id, reply.call_ids)),
         events=exchange.events,
         contents=_shown_contents(exchange.contents, namer) if exchange.contents else (),
+        called_servers=_called_servers(exchange.contents, namer) if exchange.contents else (),
         is_summary_call=exchange.is_summary_call,
         stated_reason=reply.miss_reason if reply.miss_reason in STATED_REASONS else "",
         stated_usd=exchange.stated_usd,

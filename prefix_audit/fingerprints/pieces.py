@@ -156,6 +156,7 @@ class PieceMaker:
             identity=digest(orjson.dumps(without(canonical, "name"))),
             is_deferred=bool(tool.data.get("defer_loading")),
             stretches=_stretches(wire_json, TOOLS_ROLE),
+            size_bytes=len(wire_json),
             tool_name_length=len(tool.name),
             has_odd_tool_name="input_schema" in tool.data and not _PLAIN_NAME.fullmatch(tool.name),
         )
@@ -187,6 +188,7 @@ class PieceMaker:
             canonical=spacing if canonical is text else digest(_collapsed(canonical)),
             is_dynamic=section.is_dynamic,
             stretches=_stretches(text.encode(), role),
+            size_bytes=len(text.encode()),
         )
         if section.kind == kinds.ATTRIBUTION:
             piece.identity = digest(dynamic.mask_cch(text).encode())

@@ -36,7 +36,7 @@ class Form(StrEnum):
     OTHER = "other"
 
 
-class Piece(Struct, eq=False, kw_only=True, gc=False):
+class Piece(Struct, eq=False, gc=False):
     """A block, or the part of a block that belongs to one segment. Each distinct one is made once."""
 
     kind: str
@@ -73,6 +73,8 @@ class Piece(Struct, eq=False, kw_only=True, gc=False):
     reserved_words: tuple[str, ...] = ()
     tool_name_length: int = 0
     has_odd_tool_name: bool = False
+    # Of a text section in UTF-8, or of a tool's compact JSON. No counter changes it.
+    size_bytes: int = 0
 
     @property
     def segment(self) -> str:
@@ -113,7 +115,8 @@ class Owner(Struct, frozen=True, gc=False):
     field: str | None = None
 
 
-class Fingerprint(Struct, eq=False, kw_only=True, gc=False):
+# Neither this nor Piece is `kw_only`, which would make pickling them several times as slow.
+class Fingerprint(Struct, eq=False, gc=False):
     source: Source
     format: str
     # Records that share one of these are copies of one exchange.
@@ -182,6 +185,8 @@ class Fingerprint(Struct, eq=False, kw_only=True, gc=False):
     identity: bytes = b""
     # Its recorded total held the cached tokens twice, and `usage` has been corrected.
     was_double_counted: bool = False
+    # The MCP servers whose tools `contents` calls, as they may be shown.
+    called_servers: tuple[str, ...] = ()
 
     @property
     def omits_system(self) -> bool:
