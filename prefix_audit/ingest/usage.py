@@ -1,7 +1,6 @@
 """Correct recorded usage where a destination's own replies show it to be wrong."""
 
 from collections import defaultdict
-from itertools import pairwise
 
 from msgspec import structs
 
@@ -25,22 +24,27 @@ def _cached(usage: Usage) -> int:
     return (usage.read or 0) + (usage.write or 0)
 
 
+def _shows_counting_twice(arrival: Arrival, usage: Usage, before: Usage | None) -> bool:
+    """Whether a total less its cached tokens is what that prompt's size is known to be."""
+    if _cached(usage) <= tolerances.ESTIMATED_OFFSET.of(usage.total) or usage.has_several_passes:
+        return False
+    size = counted_size(arrival)
+    if size and abs(usage.total - _cached(usage) - size) <= tolerances.ESTIMATED_OFFSET.of(size):
+        return usage.total > tolerances.LARGEST_COUNTING_ERROR * size
+    # A request reads all of the one before it. That tells nothing where none of that one was cached.
+    if not (before and usage.read and _cached(before) > tolerances.ESTIMATED_OFFSET.of(before.total)):
+        return False
+    return abs(before.total - _cached(before) - usage.read) <= tolerances.ANCHORED_OFFSET.of(usage.read)
+
+
 def _counts_twice(recorded: _Recorded) -> bool:
     """Some gateways leave the cached tokens inside the uncached count, so the total holds them twice."""
-    if any(usage.total < 2 * _cached(usage) for _, usage in recorded):
+    usages = [usage for _, usage in recorded]
+    if any(usage.total < 2 * _cached(usage) for usage in usages):
         return False
-    votes = [
-        abs(usage.total - _cached(usage) - size) < abs(usage.total - size)
-        for arrival, usage in recorded
-        if _cached(usage) > tolerances.ESTIMATED_OFFSET.of(usage.total) and (size := counted_size(arrival))
-        if not usage.has_several_passes and usage.total > tolerances.LARGEST_COUNTING_ERROR * size
-    ] or [
-        # Without bodies: each request reads what the one before it called uncached.
-        abs(before.total - _cached(before) - after.read) <= tolerances.ANCHORED_OFFSET.of(after.read)
-        for (arrival, before), (_, after) in pairwise(recorded)
-        if after.read and not counted_size(arrival)
-    ]
-    return sum(votes) > max(1, sum(bool(usage.read) for _, usage in recorded) / 2)
+    pairs = zip(recorded, [None, *usages], strict=False)
+    votes = sum(_shows_counting_twice(arrival, usage, before) for (arrival, usage), before in pairs)
+    return votes > max(1, sum(bool(usage.read) for usage in usages) / 2)
 
 
 def _corrected(recorded: _Recorded) -> dict[Arrival, Arrival]:
