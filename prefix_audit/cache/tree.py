@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from prefix_audit.fingerprints.types import Form, Piece
-from prefix_audit.jsonio import digest
+from prefix_audit.fingerprints.types import STRETCH_HASH_BYTES, Form, Piece
+from prefix_audit.jsonio import common_length, digest
 from prefix_audit.prefix.segments import HISTORY
 
 # The message index of tools and system text.
@@ -13,7 +13,18 @@ T = TypeVar("T")
 
 
 class Node:
-    __slots__ = ("depth", "dialogue", "digest", "jump", "message", "parent", "piece", "reply", "tokens")
+    __slots__ = (
+        "depth",
+        "dialogue",
+        "digest",
+        "jump",
+        "message",
+        "parent",
+        "piece",
+        "ranks",
+        "reply",
+        "tokens",
+    )
     parent: "Node"
     piece: Piece
     message: int
@@ -26,6 +37,8 @@ class Node:
     reply: "Node"
     # A skew-binary skip pointer: any ancestor is reached in logarithmic time.
     jump: "Node"
+    # The whole tree's order among pieces that differ.
+    ranks: dict[bytes, int]
 
     def ancestor(self, depth: int) -> "Node":
         node = self
@@ -50,6 +63,7 @@ ROOT.message, ROOT.depth, ROOT.digest, ROOT.tokens, ROOT.dialogue = HEAD, 0, b""
 class Tree:
     def __init__(self) -> None:
         self._nodes: dict[tuple[Node, Piece, int], Node] = {}
+        self._ranks: dict[bytes, int] = {}
 
     def child(self, parent: Node, piece: Piece, message: int = HEAD) -> Node:
         if node := self._nodes.get((parent, piece, message)):
@@ -60,7 +74,7 @@ class Tree:
         node.tokens = parent.tokens + piece.tokens
         node.dialogue = parent.dialogue + piece.tokens if piece.kind == HISTORY else parent.dialogue
         node.reply = node if piece.role == "assistant" and piece.form != Form.SILENT else parent.reply
-        jump = parent.jump
+        node.ranks, jump = self._ranks, parent.jump
         node.jump = jump.jump if parent.depth - jump.depth == jump.depth - jump.jump.depth else parent
         return node
 
@@ -74,8 +88,20 @@ class Tree:
             yield node
 
 
-def _order(piece: Piece) -> tuple[bytes, bytes]:
-    return piece.stretches, piece.wire
+def _order(one: Piece, other: Piece, ranks: dict[bytes, int]) -> int:
+    """Pieces that begin alike sort together.
+
+    Where two part, the first to be met sorts first. By the value of a hash, results would vary with the
+    key of a redacted file.
+    """
+    end = (common_length(one.stretches, other.stretches) // STRETCH_HASH_BYTES + 1) * STRETCH_HASH_BYTES
+    mine, theirs = (
+        (True, ranks.setdefault(each.stretches[:end], len(ranks)))
+        if len(each.stretches) >= end
+        else (False, ranks.setdefault(each.wire, len(ranks)))
+        for each in (one, other)
+    )
+    return 1 if mine > theirs else -1
 
 
 def fork(one: Node, other: Node) -> tuple[Node, int]:
@@ -89,7 +115,7 @@ def fork(one: Node, other: Node) -> tuple[Node, int]:
             mine, theirs = mine.jump, theirs.jump
         else:
             mine, theirs = mine.parent, theirs.parent
-    return theirs.parent, 1 if _order(mine.piece) > _order(theirs.piece) else -1
+    return theirs.parent, _order(mine.piece, theirs.piece, mine.ranks)
 
 
 class Fold(dict[Node, T]):
