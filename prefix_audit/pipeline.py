@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from prefix_audit.cache.profiles import Providers
 from prefix_audit.captures.inputs import Input
@@ -11,11 +11,13 @@ from prefix_audit.errors import AuditError
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import Shard, Tally
 from prefix_audit.ingest.arrival import Capture
-from prefix_audit.ingest.merge import as_given, merge
+from prefix_audit.ingest.merge import as_given, merge, tally_of
 from prefix_audit.ingest.usage import correct_usage
 from prefix_audit.ingest.workers import Execution, read_shards
 from prefix_audit.pricing.prices import Prices
 from prefix_audit.privacy.names import Namer
+from prefix_audit.redaction.file import is_redacted
+from prefix_audit.redaction.reading import read_redacted
 from prefix_audit.replay.destinations import UNKNOWN_DESTINATION, Destinations, choose_destinations
 from prefix_audit.replay.learn import learn_rules
 from prefix_audit.replay.paths import trace_paths
@@ -52,14 +54,36 @@ class Audit(Struct, frozen=True, eq=False):
         return self.setup.read.namer
 
 
+class Reading(Struct, frozen=True):
+    shards: list[Shard]
+    # The inputs whose text can be read again.
+    inputs: Sequence[Input]
+    # A redacted file brings its own names, prices and named fields.
+    setup: Setup
+
+
+def read_inputs(inputs: Sequence[Input], setup: Setup) -> Reading:
+    if files := list(filter(is_redacted, inputs)):
+        others = [each for each in inputs if each not in files]
+        found = read_redacted(files, others, setup.read, setup.prices, setup.execution)
+        reading = Reading(found.shards, (), structs.replace(setup, read=found.options, prices=found.prices))
+    else:
+        reading = Reading(read_shards(inputs, setup.read, setup.execution), inputs, setup)
+    if not any(requests for shard in reading.shards for requests in shard.requests):
+        raise _nothing_found(inputs, tally_of(reading.shards))
+    return reading
+
+
 def run_audit(inputs: Sequence[Input], setup: Setup) -> Audit:
-    capture = correct_usage(merge(read_shards(inputs, setup.read, setup.execution)))
-    if not capture.arrivals:
-        raise _nothing_found(inputs, capture.tally)
-    return _audit(capture, link(capture, setup.read.namer), inputs, setup)
+    return audit_of(read_inputs(inputs, setup))
 
 
-def compare(pair: Shard, setup: Setup) -> tuple[Judged, ...]:
+def audit_of(reading: Reading) -> Audit:
+    capture, setup = correct_usage(merge(reading.shards)), reading.setup
+    return _audit(capture, link(capture, setup.read.namer), reading.inputs, setup)
+
+
+def compare(pair: Sequence[Shard], setup: Setup) -> tuple[Judged, ...]:
     """Judge the second of two requests against the first."""
     capture = as_given(pair)
     return _audit(capture, link_pair(capture, setup.read.namer), (), setup).judged

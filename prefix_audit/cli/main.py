@@ -14,6 +14,7 @@ from prefix_audit.cli.check import check
 from prefix_audit.cli.diff import diff
 from prefix_audit.cli.explain import explain
 from prefix_audit.cli.profile import profile, simulate
+from prefix_audit.cli.redact import redact
 from prefix_audit.cli.stabilize import stabilize
 from prefix_audit.files import delete_drafts
 
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for each in (profile, diff, check, simulate, stabilize, explain):
+for each in (profile, diff, check, simulate, stabilize, redact, explain):
     app.command()(each)
 
 

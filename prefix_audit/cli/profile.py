@@ -55,8 +55,6 @@ def profile(
         # Telemetry goes to long-term storage, so only the allowlist names anything in it.
         shared = dataclasses.replace(shared, reveal=None)
     session = Session(shared, chosen, by if by and by not in GROUPS else "")
-    if by == "scope" and not session.setup.read.scope_field:
-        raise AuditError("--by scope needs --scope FIELD")
     analysis = session.profile(session.inputs(captures or (), are_read_twice=samples is not None), by)
     session.report("profile", analysis, lists_turns=turns, lists_everything=everything, table=table)
     if samples is not None:

@@ -21,8 +21,9 @@ from prefix_audit.cli.progress import ReadingProgress
 from prefix_audit.config import load_config
 from prefix_audit.errors import AuditError
 from prefix_audit.fingerprints.options import ReadOptions
+from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.ingest.workers import Execution
-from prefix_audit.pipeline import Audit, Setup, run_audit
+from prefix_audit.pipeline import Setup, run_audit
 from prefix_audit.pricing.prices import Prices
 from prefix_audit.privacy.key import KEY_VARIABLE, load_key
 from prefix_audit.privacy.names import Namer
@@ -42,8 +43,7 @@ def _import_slow_modules() -> None:
         signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
 
-def _require_named_fields(audit: Audit) -> None:
-    read, requests = audit.setup.read, [each.request for each in audit.judged]
+def require_named_fields(read: ReadOptions, requests: Sequence[Fingerprint]) -> None:
     if read.route_field and not any(each.route for each in requests):
         raise AuditError(f"--route {read.route_field} matches no header or field")
     if read.group_field and not any(each.owner.field for each in requests):
@@ -138,7 +138,11 @@ class Session:
         from prefix_audit.results.filters import Filters
 
         warn_of_skipped(audit.tally)
-        _require_named_fields(audit)
+        require_named_fields(audit.setup.read, [each.request for each in audit.judged])
+        if options.reveal and not audit.inputs:
+            say("warning", "a redacted file has no names or text for --reveal to show")
+        if by == "scope" and not audit.setup.read.scope_field:
+            raise AuditError("--by scope needs --scope FIELD")
         return Analysis(audit, Filters(*times, options.model, options.session), by)
 
     def report(self, command: str, result: object, **report_options: Any) -> None:

@@ -1,8 +1,9 @@
 """Compare two requests: what changed, where the cache breaks, and whether stabilizing would cure it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future
 from importlib import import_module
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct, structs
@@ -107,6 +108,22 @@ def pick_requests(source: Input, lines: set[int], setup: Setup) -> Iterator[Exch
         )
 
 
+def pick_redacted(shards: Sequence[Shard], file: str, line: int | None) -> list[Shard]:
+    """A shard for each request at that line, as it was sent. With no line given, for the first two."""
+    found = (
+        Shard([[structs.replace(request, status=None, has_failed=False)]], shard.links)
+        for shard in shards
+        for requests in shard.requests
+        for request in requests
+        if line is None or request.source == Source(file, line)
+    )
+    if picked := list(islice(found, 2 if line is None else 1)):
+        return picked
+    raise AuditError(
+        f"{file} has no inference request at line {line}", "`prefix-audit profile --turns` lists them"
+    )
+
+
 def _fingerprint(pair: tuple[Exchange, Exchange], setup: Setup, executor: Executor) -> Future[Shard]:
     # Each is compared as it was sent, whatever became of it.
     sent = [
@@ -116,10 +133,10 @@ def _fingerprint(pair: tuple[Exchange, Exchange], setup: Setup, executor: Execut
     return executor.submit(fingerprint_exchanges, sent, structs.replace(setup.read, is_strict=False))
 
 
-def _compared(shard: Shard, setup: Setup) -> Judged:
-    for skipped in shard.tally.skipped:
+def _compared(shards: Sequence[Shard], setup: Setup) -> Judged:
+    for skipped in (each for shard in shards for each in shard.tally.skipped):
         raise AuditError(f"{skipped.source}: {skipped.reason}")
-    pair = compare(shard, setup)
+    pair = compare(shards, setup)
     for each in (each for each in pair if not each.turn.is_whole):
         raise AuditError(
             f"{each.request.source}: the capture does not hold this request whole, so it cannot be compared"
@@ -157,7 +174,7 @@ def _stabilized(
 
     try:
         shard = _fingerprint((rewritten(pair[0]), rewritten(pair[1])), setup, executor).result()
-        second = _compared(shard, structs.replace(setup, provider=judged.destination.provider))
+        second = _compared([shard], structs.replace(setup, provider=judged.destination.provider))
     except (AuditError, BadRecordError):
         return None
     return not second.changes, _shared_tokens(second)
@@ -201,20 +218,31 @@ def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
         setup.execution.meanwhile()
         if dig(before.body, "tools") != dig(after.body, "tools"):
             import_module("deepdiff")
-        second = _compared(shard.result(), setup)
+        second = _compared([shard.result()], setup)
         cure = _stabilized((before, after), second, setup, executor) if second.changes else None
+    return _diff(second, (Texts(before), Texts(after)), cure, setup)
+
+
+def diff_redacted(pair: Sequence[Shard], setup: Setup) -> Diff:
+    """Without the text, no line or schema field is named, and stabilizing cannot be tried."""
+    return _diff(_compared(pair, setup), (None, None), None, setup)
+
+
+def _diff(
+    second: Judged, texts: tuple[Texts | None, Texts | None], cure: tuple[bool, int] | None, setup: Setup
+) -> Diff:
     assert second.earlier and second.outcome and second.verdict and second.turn.compared
     old, new, verdict = second.earlier.prompt, second.outcome.prompt, second.verdict
     layout, namer = Accountant().layout, setup.read.namer
-    differ = SegmentDiffer(Side(old, layout(old), Texts(before)), Side(new, layout(new), Texts(after)), namer)
+    differ = SegmentDiffer(Side(old, layout(old), texts[0]), Side(new, layout(new), texts[1]), namer)
     change = _breaking_change(second)
     reason = change.code if change else verdict.reason if verdict.reason in _MECHANICS else None
     is_judged = reason == verdict.reason
     is_appended = not any(each.is_in_dialogue for each in second.changes)
     return Diff(
         key_id=namer.key_id,
-        before=before.source,
-        after=after.source,
+        before=second.turn.compared.request.source,
+        after=second.request.source,
         provider=second.destination.provider,
         provider_reason=second.destination.reason,
         before_tokens=old.total,

@@ -11,6 +11,7 @@ from prefix_audit.cache.tree import ROOT, Node
 from prefix_audit.fingerprints.types import Form
 from prefix_audit.jsonio import Json, present, pretty_json, sorted_json
 from prefix_audit.prefix.canonical import SCHEMA_LITERALS, SCHEMA_MAPS, canonical_tool
+from prefix_audit.prefix.ir import Block
 from prefix_audit.prefix.segments import KINDS
 from prefix_audit.privacy.names import Namer
 from prefix_audit.results.texts import Texts, diff_lines
@@ -37,17 +38,24 @@ class SegmentChange(Struct):
 class Side(Struct):
     prompt: Prompt
     layout: Layout
-    texts: Texts
+    # None for a redacted request.
+    texts: Texts | None
 
     def nodes(self) -> list[Node]:
         return [*self.prompt.head.node.below(ROOT), *self.prompt.tail.below(ROOT)]
+
+    def block(self, node: Node | None) -> Block | None:
+        return self.texts.block(node) if self.texts and node else None
+
+    def text(self, node: Node | None) -> str:
+        return self.texts.of(node) if self.texts else ""
 
     def text_of(self, segment: str) -> str:
         nodes = [
             node for node in self.nodes() if node.piece.segment == segment and node.piece.form != Form.TOOL
         ]
         opening = [node for node in nodes if node.reply is ROOT] or nodes
-        return "".join(self.texts.of(node).rstrip("\n") + "\n" for node in opening)
+        return "".join(self.text(node).rstrip("\n") + "\n" for node in opening)
 
 
 class SegmentDiffer:
@@ -58,6 +66,8 @@ class SegmentDiffer:
         return self._namer.hmac(value) if value else None
 
     def _line_facts(self, before: str, after: str) -> Json:
+        if not (self._before.texts and self._after.texts):
+            return {}
         lines = diff_lines(before, after)
         facts = present(first_line=lines.first_line, lines_removed=lines.removed, lines_added=lines.added)
         return facts | ({"lines": lines.shown} if self._namer.reveal == "text" else {})
@@ -88,7 +98,7 @@ class SegmentDiffer:
 
     def _tool_change(self, was: Node | None, now: Node | None) -> SegmentChange:
         piece = next(node for node in (now, was) if node).piece
-        blocks = [node and side.texts.block(node) for side, node in ((self._before, was), (self._after, now))]
+        blocks = self._before.block(was), self._after.block(now)
         tools = [canonical_tool(block.data) for block in blocks if block]
         metadata: Json = {
             "segment_id": piece.segment,
@@ -148,7 +158,7 @@ class SegmentDiffer:
         return SegmentChange("task_state", before, after, delta, change.code, metadata)
 
     def lines_of(self, change: Change) -> Json:
-        return self._line_facts(self._before.texts.of(change.was), self._after.texts.of(change.now))
+        return self._line_facts(self._before.text(change.was), self._after.text(change.now))
 
 
 def _spelled_out(tool: Json) -> str:

@@ -83,11 +83,17 @@ def _ranked_backwards(arrivals: list[Arrival]) -> list[Arrival]:
     return [structs.replace(each, rank=-place) for place, each in enumerate(arrivals)]
 
 
-def merge(shards: Sequence[Shard]) -> Capture:
-    merger, tally = _Merger(), Tally()
-    inputs: list[list[Arrival]] = []
+def tally_of(shards: Sequence[Shard]) -> Tally:
+    tally = Tally()
     for shard in shards:
         tally.add(shard.tally)
+    return tally
+
+
+def merge(shards: Sequence[Shard]) -> Capture:
+    merger, tally = _Merger(), tally_of(shards)
+    inputs: list[list[Arrival]] = []
+    for shard in shards:
         for arrivals in merger.inputs(shard):
             if shard.continues_file:
                 inputs[-1] += arrivals
@@ -98,9 +104,8 @@ def merge(shards: Sequence[Shard]) -> Capture:
     return Capture(tuple(heapq.merge(*kept, key=attrgetter("time"))), tally, merger.tree)
 
 
-def as_given(shard: Shard) -> Capture:
-    """A shard's requests in their own order, with none taken for a copy of another."""
+def as_given(shards: Sequence[Shard]) -> Capture:
+    """The shards' requests in their own order, with none taken for a copy of another."""
     merger = _Merger()
-    return Capture(
-        tuple(each for arrivals in merger.inputs(shard) for each in arrivals), shard.tally, merger.tree
-    )
+    arrivals = [each for shard in shards for its in merger.inputs(shard) for each in its]
+    return Capture(tuple(arrivals), tally_of(shards), merger.tree)

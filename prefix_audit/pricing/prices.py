@@ -126,12 +126,16 @@ class Prices:
         by_size = prices_by_size(listing, Terms(moment, is_fast, tier, region, origin)) if listing else []
         listed = [(start, Rates(**prices)) for start, prices in by_size]
         # A price set for an alias holds whatever is behind it. One set for a public model is that model's.
-        own = self._override(served)
+        own = self.own(served)
         if own is None and not (listed and _is_another_public_model(asked, served)):
-            own = self._override(asked)
+            own = self.own(asked)
         return listed if own is None else [(-1, _with_fees(own, listed[0][1] if listed else _FREE))]
 
-    def _override(self, model: str) -> Rates | None:
+    def with_own(self, more: Mapping[str, Rates]) -> "Prices":
+        """These outrank the user's other prices."""
+        return Prices({**more, **self._overrides, **more})
+
+    def own(self, model: str) -> Rates | None:
         for pattern, rates in self._overrides.items():
             if model and (pattern == model or fnmatchcase(model, pattern)):
                 return rates

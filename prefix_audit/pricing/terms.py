@@ -82,9 +82,13 @@ def _billed_moment(listing: Listing, moment: datetime) -> datetime:
     return moment.replace(hour=20) if listing.host == "deepseek" and is_weekend else moment
 
 
+def is_regional_endpoint(origin: str) -> bool:
+    return bool(_REGIONAL_ENDPOINT.search(origin))
+
+
 def _regional_factor(listing: Listing, terms: Terms) -> float:
     # Bedrock's regional prices are listed as such.
-    if listing.host == "aws" or not (terms.region == "us" or _REGIONAL_ENDPOINT.search(terms.origin)):
+    if listing.host == "aws" or not (terms.region == "us" or is_regional_endpoint(terms.origin)):
         return 1.0
     claude = claude_model(listing.core)
     costs_more = claude.version >= _REGIONAL_CLAUDE_FROM if claude else _REGIONAL_MODEL.match(listing.core)

@@ -36,6 +36,7 @@ _BUILTIN_SKILLS = _words(
     """batch claude-api code-review debug init keybindings-help loop review security-review simplify
     update-config"""
 )
+PUBLIC_NAMES = BUILTIN_TOOLS | _BUILTIN_AGENTS | _BUILTIN_SKILLS
 # A client may choose its own id, so a prefix is not enough: the rest must be a number or look random.
 _PROVIDER_ID = re.compile(
     r"(?:req|msg|chatcmpl|resp|gen-\d{10})[_-](?:bdrk_|vrtx_)?(?:[0-9a-f-]{1,64}|(?=\D*\d)[A-Za-z0-9]{20,64})",
