@@ -7,7 +7,7 @@ from msgspec import Struct
 from prefix_audit.accounts.findings import called_tools
 from prefix_audit.cache.view import Fixes
 from prefix_audit.pipeline import Audit
-from prefix_audit.prefix.segments import ATTRIBUTION, MCP
+from prefix_audit.prefix.segments import ATTRIBUTION
 from prefix_audit.replay.destinations import Destination, Destinations
 from prefix_audit.replay.run import NO_FIXES
 from prefix_audit.verdicts.remedies import marker_name, remedy_for
@@ -105,11 +105,6 @@ def request_fixes(audit: Audit, judged: Sequence[Judged]) -> Iterator[Fix]:
 
     called = called_tools(audit.traffic.tree.pieces())
     unused = frozenset(tool.tool for tool in tools if called and tool.tool not in called)
-    used_servers = {tool.label for tool in tools if tool.tool not in unused}
-    if servers := frozenset(tool.label for tool in tools if tool.kind == MCP) - used_servers:
-        how = "Remove them; `prefix-audit profile --by content --reveal names` lists them."
-        fixes = Fixes(dropped_servers=servers)
-        yield Fix("drop_unused_servers", "Drop MCP servers never called", how, fixes, is_always_tried=True)
     if unused:
         how = "Leave them out from the first request on, if they are never needed."
         yield Fix("drop_unused_tools", "Drop every tool never called", how, Fixes(dropped_tools=unused))

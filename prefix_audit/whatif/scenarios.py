@@ -15,6 +15,7 @@ from prefix_audit.whatif.compaction import Compactor
 from prefix_audit.whatif.fixes import STABILIZER, Fix, request_fixes, routing_fixes
 from prefix_audit.whatif.lifetimes import lifetime_fixes
 from prefix_audit.whatif.recharge import recharged, unreproduced_share
+from prefix_audit.whatif.servers import ServerDropper, server_fixes
 from prefix_audit.whatif.totals import Recharges, Replayed, Sums, Totals
 
 
@@ -61,11 +62,12 @@ class WhatIf:
         self._totals, self._compactor = Totals(ledger), Compactor(ledger)
         # Several scenarios are made of the same parts.
         self._replay, self._recharges = cache(self._replay_with), cache(self._recharge)
-        self._difference = cache(self._price)
+        self._difference, self._dropper = cache(self._price), cache(partial(ServerDropper, self._audit))
         self.is_trusted = unreproduced_share(judged) <= tolerances.UNREPRODUCED_INPUT
         fixes = (
             *routing_fixes(judged),
             *request_fixes(self._audit, judged),
+            *server_fixes(self._audit),
             *lifetime_fixes(judged),
             *self._compactor.fixes(),
         )
@@ -86,6 +88,8 @@ class WhatIf:
             request, after = each.request, outcomes[each.turn.index]
             if request.is_subagent == part.is_subagent and charge and after and not request.has_failed:
                 now = recharged(each, charge, after, part.causes)
+                if servers := part.fixes.dropped_servers:
+                    now = self._dropper(servers).without(each.turn, now)
                 if now is not charge or after.profile is not each.destination.profile:
                     recharges[row] = now, after.profile
         return recharges

@@ -1,6 +1,6 @@
 """Lay out each request's context: what it keeps of earlier ones, and what it adds."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -28,14 +28,17 @@ class Context(NamedTuple):
 
 
 UNKNOWN = Context()
+# Text that the log does not show, where it does show when that text came.
+_EARLIER_TURNS = Item(ContentKind.UNATTRIBUTED, "earlier_turns")
+_AFTER_COMPACTION = Item(ContentKind.UNATTRIBUTED, "after_compaction")
 # In tokens: what sums of floating-point sizes may be out by.
 _ROUNDING = 1e-6
 
 
 class Contexts:
-    """`judged` is in time order, and holds the predecessor of each of its requests."""
+    """Of every request of an audit, or of those in some of its threads."""
 
-    def __init__(self, judged: Sequence[Judged]) -> None:
+    def __init__(self, judged: Sequence[Judged], threads: Container[str] | None = None) -> None:
         self.spans, self._namer = Spans(), PieceNamer()
         self._bytes_per_token = bytes_per_token(each.turn for each in judged)
         self._items: dict[object, Item] = {}
@@ -47,7 +50,7 @@ class Contexts:
         # Each item's size in the first request that held it.
         self.first_tokens: dict[Item, float] = {}
         for each in judged:
-            if charge := charge_of(each):
+            if (threads is None or each.turn.thread in threads) and (charge := charge_of(each)):
                 first_new = len(self.spans.items)
                 self.of[each.turn] = context = self._lay_out(each, charge)
                 self._note_sizes(context, first_new)
@@ -146,7 +149,7 @@ class Contexts:
         if turn.previous or BlindSpot.EARLIER_TURNS in turn.request.blind_spots:
             # Only what other conversations of its kind also read is known to be start-up text.
             startup = min(unseen, judged.outcome.prompt.head.node.tokens if judged.outcome else 0)
-        messages = self.spans.extend(EMPTY, [(UNATTRIBUTED, unseen - startup), *added])
+        messages = self.spans.extend(EMPTY, [(_EARLIER_TURNS, unseen - startup), *added])
         return Context(self._unseen(turn, ContentKind.STARTUP, startup), messages=Stretch(messages))
 
     def _less_what_was_dropped(
@@ -185,7 +188,10 @@ class Contexts:
         elif added and (growth <= most or may_be_any_size):
             added = fitted(added, growth, output)
         else:
-            added = [*added, (UNATTRIBUTED, growth - total(added))]
+            added = [
+                *added,
+                (_AFTER_COMPACTION if turn.follows_compaction else UNATTRIBUTED, growth - total(added)),
+            ]
         tip = self.spans.extend(tip, [(item, size / scale) for item, size in added])
         return before._replace(messages=Stretch(tip, scale))
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from prefix_audit.accounts.content.contexts import Contexts
 from prefix_audit.accounts.content.spans import EMPTY, UNATTRIBUTED, Item, Spans, Stretch
-from prefix_audit.accounts.content.unused import called_servers, named_in_contents
+from prefix_audit.accounts.content.unused import unused_servers, unused_skills
 from prefix_audit.accounts.groups import known_sum
 from prefix_audit.accounts.ledger import Ledger
 from prefix_audit.captures.evidence import ContentKind
@@ -124,17 +124,9 @@ def _items_frame(ledger: Ledger) -> pl.DataFrame:
 
 
 def _is_unused(ledger: Ledger) -> pl.Expr:
-    """Null for all but a named server, and a named skill's line in the list of skills."""
-    used = {
-        ContentKind.MCP_SERVER: called_servers(ledger.audit),
-        ContentKind.SKILL_LISTING: named_in_contents(ledger.audit, ContentKind.SKILL),
-    }
-    return pl.coalesce(
-        pl.when(pl.col("kind") == kind.value).then(
-            ~pl.col("name").is_in(pl.Series(list(names), dtype=pl.String).implode())
-        )
-        for kind, names in used.items()
-    )
+    kind, name, audit = pl.col("kind"), pl.col("name").fill_null(""), ledger.audit
+    is_server = (kind == ContentKind.MCP_SERVER.value) & name.is_in(unused_servers(audit))
+    return is_server | (kind == ContentKind.SKILL_LISTING.value) & name.is_in(unused_skills(audit))
 
 
 def _ranked(frame: pl.DataFrame) -> pl.DataFrame:

@@ -11,6 +11,8 @@ from prefix_audit.results.summary import Summary
 from prefix_audit.wording import counted
 
 _MOST_ROWS, _MOST_ITEMS, _MOST_UNUSED = 15, 5, 10
+# What 80 columns leave beside two figures.
+_WIDEST_CELL = 56
 # For a kind: its title alone, and what stands before a name.
 _TITLES = {
     "startup": ("start-up prompt", ""),
@@ -21,12 +23,18 @@ _TITLES = {
     "tool_definition": ("tool definitions", "definition of"),
     "tool_result": ("results of unknown tools", "result of"),
     "tool_call": ("tool calls", "call of"),
-    "unattributed": ("unattributed: the log does not show it", ""),
+}
+_UNATTRIBUTED = {
+    None: "not shown in the log",
+    "earlier_turns": "turns before the log begins",
+    "after_compaction": "put back after a compaction",
 }
 Row = dict[str, Any]
 
 
 def title(kind: str, name: str | None) -> str:
+    if kind == "unattributed":
+        return f"unattributed: {_UNATTRIBUTED[name]}"
     alone, before = _TITLES.get(kind, (kind, kind))
     return f"{before} {name}".strip() if name else alone
 
@@ -83,8 +91,11 @@ def _costliest(items: list[CostlyItem]) -> Document:
     cells: list[tuple[str, ...]] = []
     for each in items:
         cost = dollars(each.cost_usd, is_exact=False) if is_priced else _tokens(each.carried_tokens)
-        place = f"at {each.source} {each.path or ''}".rstrip()
-        cells.append((cost, _tokens(each.tokens), f"{title(each.kind, each.name)} {place}"))
+        what, place = title(each.kind, each.name), f"at {each.source} {each.path or ''}".rstrip()
+        if len(what + place) < _WIDEST_CELL:
+            cells.append((cost, _tokens(each.tokens), f"{what} {place}"))
+        else:
+            cells += [(cost, _tokens(each.tokens), what), (f"  {place}",)]
     return [
         Heading("Costliest single items"),
         Table([">cost" if is_priced else ">carried", ">tokens", "what"], cells),
