@@ -88,7 +88,7 @@ class Layout(Struct, eq=False):
         )
 
 
-class Accounts(NamedTuple):
+class Accounts(Struct, frozen=True, gc=False):
     layout: Layout
     fixed: tuple[Leaf, ...]
     history: int

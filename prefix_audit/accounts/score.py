@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 from operator import mul
-from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -27,10 +26,17 @@ class ScoreTerms(Struct, frozen=True):
 
     @property
     def score(self) -> float:
-        return round(100.0 - float(sum(map(mul, WEIGHTS, structs.astuple(self)))), 2)
+        return (
+            100.0
+            if self is _STABLE
+            else round(100.0 - float(sum(map(mul, WEIGHTS, structs.astuple(self)))), 2)
+        )
 
 
-class Churn(NamedTuple):
+_STABLE = ScoreTerms(0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+class Churn(Struct, frozen=True, gc=False):
     # Each changed segment's tokens before and after.
     segments: dict[str, tuple[int, int]]
     tokens: int
@@ -81,8 +87,10 @@ def _suspects(head: Head) -> list[Node]:
 
 def dynamic_nodes(judged: Judged, prompt: Prompt) -> list[Node]:
     """Dynamic system text that the backend keeps. An attribution block that holds still is not dynamic."""
+    if not (suspects := _suspects(prompt.head)):
+        return suspects
     has_moved = any(change.segment == ATTRIBUTION for change in judged.changes)
-    return [node for node in _suspects(prompt.head) if node.piece.is_dynamic or has_moved]
+    return [node for node in suspects if node.piece.is_dynamic or has_moved]
 
 
 def score_terms(
@@ -91,6 +99,8 @@ def score_terms(
     prompt = outcome.prompt
     before = earlier.prompt.head.tools if earlier else prompt.head.tools
     ordering = 0.0 if before is prompt.head.tools else _ordering(before, prompt.head.tools)
+    if not (churn.tokens or dynamic or ordering or has_refused_role):
+        return _STABLE
     # A cache without markers has one boundary, at the end of tools and system text.
     boundaries = (
         [node for node, _ in prompt.breakpoints]

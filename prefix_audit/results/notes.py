@@ -40,7 +40,7 @@ def _other_backends(ledger: Ledger) -> Iterator[str]:
 
 
 def _rules(ledger: Ledger) -> Iterator[str]:
-    for destination in list(dict.fromkeys(each.destination for each in ledger.judged if each.whole))[
+    for destination in list(dict.fromkeys(each.destination for each in ledger.judged if each.turn.is_whole))[
         :_MOST_MODELS
     ]:
         model, claude = destination.model, claude_model(destination.model)

@@ -77,8 +77,8 @@ class ContentLinker:
 
         is_fresh_summary = own.summary and not self._index.find(request, "summary", own.summary)
         for candidates in () if is_fresh_summary else self._candidates(arrival):
-            if found := list(candidates):
-                best = found[0] if len(found) == 1 else max(reversed(found), key=likelihood)
+            if found := list(dict.fromkeys(reversed(list(candidates)))):
+                best = found[0] if len(found) == 1 else max(found, key=likelihood)
                 is_bare = own.asks_for_summary and self.keys[best.history.tail].whole == own.whole
                 return Link(best, is_bare_summary_call=is_bare)
         in_session = self._index.find(request, "session", request.session, request.agent, agent_kind(request))

@@ -1,6 +1,6 @@
 """Earlier turns, filed under whatever a later request might know them by."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.threads.turn import Turn
@@ -8,7 +8,7 @@ from prefix_audit.threads.turn import Turn
 _CANDIDATES = 8
 
 
-class Link(NamedTuple):
+class Link(Struct, frozen=True, gc=False):
     previous: Turn | None = None
     follows_compaction: bool = False
     is_bare_summary_call: bool = False
@@ -22,8 +22,9 @@ class TurnIndex:
         self._turns: dict[object, tuple[Turn, ...]] = {}
 
     def find(self, request: Fingerprint, *key: object) -> tuple[Turn, ...]:
-        return self._turns.get((request.scope, key), ())
+        return self._turns.get((request.scope, *key), ())
 
     def file(self, turn: Turn, *key: object) -> None:
-        scoped = turn.request.scope, key
-        self._turns[scoped] = (*self._turns.get(scoped, ())[1 - _CANDIDATES :], turn)
+        scoped = turn.request.scope, *key
+        earlier = self._turns.get(scoped)
+        self._turns[scoped] = (*earlier[1 - _CANDIDATES :], turn) if earlier else (turn,)

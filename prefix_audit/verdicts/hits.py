@@ -1,7 +1,8 @@
 """Decide whether a request read all that it should have. Recorded usage outranks the model."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from prefix_audit import tolerances
 from prefix_audit.cache.automatic import served_tokens
@@ -15,7 +16,7 @@ from prefix_audit.verdicts.types import Change
 _LONGEST_OPENING = 256
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True, gc=False):
     expected_hit: bool
     actual_hit: bool | None
     expected_read: int | None

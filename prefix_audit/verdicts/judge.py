@@ -74,14 +74,13 @@ class _Judge:
         if changes and earlier:
             changes = tuple([each for each in changes if each.position < stored_position(earlier)])
         reading = read_against(turn, outcome, earlier, changes, is_comparable)
+        hits = reading.expected_hit, reading.actual_hit, reading.expected_read
         if reading.is_hit:
-            return Verdict(*reading[:3])
+            return Verdict(*hits)
         if not (compared and earlier):
             reason = "unknown" if turn.previous else "cold_start"
             evidence: Evidence = "request" if turn.is_whole else "usage"
-            return Verdict(
-                *reading[:3], reason, codes.miss_class(reason, within_conversation=False), evidence
-            )
+            return Verdict(*hits, reason, codes.miss_class(reason, within_conversation=False), evidence)
         here, there = self._destinations[turn.index], self._destinations[compared.index]
         read = outcome.lookup.read if recorded is None else recorded
         is_never_cached = recorded is not None and (here.host, here.model) not in self._caching
@@ -103,7 +102,7 @@ class _Judge:
         target = min(reading.target, shareable(outcome, read)) if is_rewritten else reading.target
         miss_class = codes.miss_class(cause.code, within_conversation=bool(turn.previous))
         return Verdict(
-            *reading[:3],
+            *hits,
             cause.code,
             miss_class,
             cause.evidence,
