@@ -19,6 +19,8 @@ from prefix_audit.verdicts.types import Cause, Change, Evidence, ReadStop
 
 # The largest documented minimum, for a model whose own is not known for certain.
 _LARGEST_MINIMUM = 4096
+# A log that stamps the end of an exchange makes a pause look longer by up to this.
+_LONGEST_REPLY_SECONDS = 300
 # How far into a history thinking is looked for.
 _THINKING_WINDOW = 512
 _HIDES_CHANGES = frozenset(
@@ -113,8 +115,14 @@ def _truncated(miss: Miss) -> Cause | None:
 
 def _expired(miss: Miss) -> Cause | None:
     """The prefix was gone already, so a change cost nothing more."""
-    is_expired = miss.outcome.entry_state == "expired" and not miss.turn.follows_compaction
-    return Cause("ttl_expired", "usage") if is_expired else None
+    if miss.outcome.entry_state != "expired" or miss.turn.follows_compaction:
+        return None
+    prompt, pause = miss.earlier.prompt, miss.turn.time - miss.compared.time
+    lifetime = prompt.breakpoints[-1].ttl_seconds if prompt.breakpoints else prompt.ttl_seconds or 0
+    is_stamped_late = BlindSpot.START_TIME in miss.turn.request.blind_spots
+    return Cause(
+        "ttl_expired", "usage", is_likely=is_stamped_late and pause < lifetime + _LONGEST_REPLY_SECONDS
+    )
 
 
 def _moved(miss: Miss) -> Cause | None:
