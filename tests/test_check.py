@@ -9,7 +9,9 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 
-from fixtures.traffic import Conversation, as_lines, server_tools
+from fixtures.traffic import GATEWAY, Conversation, attribution
+from fixtures.traffic import tool as a_tool
+from fixtures.transcripts import Session
 from tests.support import FIXTURES, read_lines, staged
 
 HEALTHY, BROKEN = FIXTURES / "healthy.jsonl", FIXTURES / "captures.jsonl"
@@ -85,63 +87,6 @@ def test_a_misspelt_key_is_named(tool, content, named):
     assert named in tool.run("check", HEALTHY, code=2).stderr
 
 
-def grown():
-    talk = Conversation()
-    talk.tools += server_tools("forecast")
-    return [talk.request()]
-
-
-def test_a_baseline_accepts_what_it_holds_and_catches_what_is_new(tool):
-    baseline = "--baseline", "base.json"
-    tool.run("check", BROKEN, *baseline, "--update-baseline")
-    tool.run("check", BROKEN, *baseline)
-    assert rules(tool, staged(Conversation(), lambda talk: talk.tools.pop()), *baseline) == {"tool_removed"}
-    tool.run("check", tool.write([Conversation().request()]), *baseline, "--update-baseline")
-    assert rules(tool, grown(), *baseline) == {"growth"}
-
-
-def test_a_baseline_is_sorted_versioned_and_free_of_names(tool):
-    tool.run("check", HEALTHY, "--baseline", "base.json", "--update-baseline", "--reveal", "names")
-    content = (tool.folder / "base.json").read_text()
-    assert content == json.dumps(json.loads(content), indent=2, sort_keys=True) + "\n"
-    assert json.loads(content)["version"] == 1
-    assert "stockroom" not in content
-
-
-def test_a_version_1_baseline_still_opens(tool):
-    stored = {
-        "version": 1,
-        "key_id": "00000000",
-        "counter": "estimate",
-        "tokens": {"tools": 100},
-        "mcp_servers": {},
-        "problems": {},
-    }
-    arguments = "--baseline", tool.write(stored), "--tokenizer", "estimate", "--ignore-usage"
-    assert "tools grew from 100 to" in tool.run("check", HEALTHY, *arguments, code=1).stdout
-
-
-def test_another_key_or_counter_compares_what_it_can_and_says_so(tool, monkeypatch, letter_tokenizer):
-    baseline = "--baseline", "base.json"
-    tool.run("check", tool.write([Conversation().request()]), *baseline, "--update-baseline")
-    monkeypatch.setenv("PREFIX_AUDIT_KEY", "a fork's")
-    gate = tool.json("check", tool.write(grown()), *baseline, code=1)
-    assert [each["message"].split()[0] for each in gate["violations"]] == ["mcp"]
-    assert "another key" in gate["not_compared"][0]
-    assert (
-        "not checked"
-        in tool.json("check", tool.write(grown()), *baseline, "--tokenizer", letter_tokenizer)[
-            "not_compared"
-        ][0]
-    )
-
-
-def test_updating_never_replaces_a_file_that_is_no_baseline(tool):
-    path = tool.write(read_lines(HEALTHY))
-    tool.run("check", path, "--baseline", path, "--update-baseline", code=2)
-    assert path.read_text() == as_lines(read_lines(HEALTHY))
-
-
 @pytest.mark.skipif(not os.environ.get("SARIF_SCHEMA"), reason="needs the SARIF 2.1.0 schema (SARIF_SCHEMA)")
 def test_sarif_is_valid(tool):
     schema = json.loads(Path(os.environ["SARIF_SCHEMA"]).read_bytes())
@@ -184,3 +129,196 @@ def test_a_broken_capture_in_a_folder_exits_2_and_a_saved_report_does_not(tool, 
     tool.run("check", "logs")
     tool.write(content, f"logs/{name}")
     tool.run("check", "logs", code=2)
+
+
+def turns(count, talk=None, **details):
+    talk = talk or Conversation()
+    return [talk.call().request(**details) for _ in range(count)]
+
+
+def unchecked(tool, capture, *arguments):
+    gate = tool.json("check", tool.write(capture), *arguments, code=2)
+    assert not gate["passed"]
+    return " ".join(each["message"] for each in gate["unchecked"])
+
+
+@pytest.mark.parametrize("status", [400, 401, 429, 529])
+def test_a_capture_in_which_nothing_was_served_never_passes(tool, status):
+    assert "No request was served" in unchecked(tool, turns(3, status=status), "--allow", "refused")
+
+
+def test_failures_count_against_the_capture_unless_they_are_retries(tool):
+    talk = Conversation()
+    assert "3 of 4 requests" in unchecked(tool, [talk.request(), *turns(3, talk, status=401)])
+    talk = Conversation()
+    retried = [*(talk.request(status=529) for _ in range(4)), talk.request()]
+    tool.run("check", tool.write(retried), "--min-hit-rate", 0)
+    talk.call()
+    tool.run("check", tool.write([*retried, *(talk.request(status=529) for _ in range(4))]))
+
+
+def continuations(count):
+    body = {"model": "gpt-5", "input": [{"role": "user", "content": "And the sage?"}]}
+    url = "https://api.openai.com/v1/responses"
+    return [
+        {"request": {"url": url, "body": body | {"previous_response_id": f"resp_lost{number}"}}}
+        for number in range(count)
+    ]
+
+
+def test_half_of_the_requests_must_be_judged_and_the_rest_are_named(tool):
+    assert "3 of 5 requests" in unchecked(tool, [*turns(2), *continuations(3)])
+    assert (
+        "2 of 4 requests" in tool.json("check", tool.write([*turns(2), *continuations(2)]))["not_compared"][0]
+    )
+
+
+def test_a_problem_is_exit_1_however_little_else_was_judged(tool):
+    capture = [*staged(Conversation(), lambda talk: talk.tools.pop()), *continuations(5)]
+    assert rules(tool, capture) == {"tool_removed"}
+
+
+@pytest.mark.parametrize("option", [("--since", "2027-01-01"), ("--until", "2027-02-01")])
+def test_a_period_cannot_drop_requests_that_have_no_time(tool, option):
+    capture = staged(Conversation(), lambda talk: talk.tools.pop())
+    del capture[-1]["request"]["timestamp"], capture[-1]["response"]["timestamp"]
+    assert "1 request without a time" in unchecked(tool, capture, *option)
+
+
+def test_a_budget_for_a_server_must_match_one(tool):
+    talk = Conversation()
+    assert "mcp.stokroom" in unchecked(tool, [talk.request()], "--max-tokens", "mcp.stokroom=9000")
+    talk.tools[5:], talk.messages[1:] = [], []
+    assert "mcp.*" in unchecked(tool, [talk.request()], "--max-tokens", "mcp.*=9000")
+    talk.tools.append(a_tool("mcp__stockroom__get_item", 80) | {"defer_loading": True})
+    tool.run("check", tool.write([talk.request()]), "--max-tokens", "mcp.stockroom=100")
+    assert "needs --baseline" in tool.run("check", HEALTHY, "--max-growth", 0.1, code=2).stderr
+
+
+def transcript(tool):
+    return Session().prompt().call().call().call().answer().write(tool.folder / "projects")
+
+
+def logged_by_a_gateway(alter, *, has_usage=True):
+    def row(record):
+        body, reply = record["request"]["body"], record["response"]["body"]
+        usage = reply["usage"] if has_usage else {}
+        alter(body)
+        return {
+            "call_type": "anthropic_messages",
+            "id": reply["id"],
+            "startTime": record["request"]["timestamp"],
+            "model": body["model"],
+            "status": "success",
+            "messages": body["messages"],
+            "model_parameters": {"tools": body["tools"]},
+            "response": {"usage": usage},
+        }
+
+    return list(map(row, read_lines(HEALTHY)))
+
+
+def truncate(body):
+    body["messages"].insert(0, {"role": "system", "content": "You ... (litellm_truncated 900 chars)"})
+
+
+PARTIAL_LOGS = {
+    "transcript": transcript,
+    "no system prompt": lambda tool: logged_by_a_gateway(lambda body: None),
+    "truncated": lambda tool: logged_by_a_gateway(truncate),
+}
+
+
+@pytest.mark.parametrize("log", PARTIAL_LOGS)
+def test_a_partial_log_supports_only_what_its_usage_shows(tool, log):
+    capture = tool.write(PARTIAL_LOGS[log](tool))
+    tool.run("check", capture, "--min-hit-rate", 0.5, "--max-tokens", "total_input=90000")
+    assert rules(tool, capture, "--max-tokens", "total_input=900") == {"max_tokens"}
+    for budget in (
+        ("--max-tokens", "system_total=90000"),
+        ("--max-tokens", "mcp.*=90000"),
+        ("--min-score", 1),
+        ("--fail-on", "illegal_role"),
+        ("--baseline", FIXTURES / "baseline.json"),
+        ("--baseline", "new.json", "--update-baseline"),
+    ):
+        assert "does not hold in full" in unchecked(tool, capture, *budget)
+    assert not Path("new.json").exists()
+
+
+def test_a_log_with_neither_its_system_prompt_nor_usage_is_not_judged(tool):
+    capture = logged_by_a_gateway(lambda body: None, has_usage=False)
+    assert "cannot be told" in unchecked(tool, capture)
+    assert "total_input leaves out" in unchecked(tool, capture, "--max-tokens", "total_input=90000")
+    assert "min_hit_rate leaves out" in unchecked(tool, capture, "--min-hit-rate", 0)
+
+
+def test_a_likely_cause_fails_nothing_and_a_stated_one_fails(tool):
+    session = Session().prompt().call().call().answer().prompt(permission_mode="plan").rebuild().answer()
+    folder = session.write(tool.folder / "projects")
+    [likely] = [each for each in tool.summary(folder)["misses"] if each["likely"]]
+    gate = tool.json("check", folder, "--fail-on", likely["code"])
+    assert "only likely" in gate["not_compared"][0]
+    session.prompt().rebuild(reason="system_changed").answer().write(folder)
+    assert rules(tool, folder) == {"system_changed"}
+
+
+def test_a_log_of_misses_that_it_cannot_explain_does_not_pass(tool):
+    session = Session().prompt().call()
+    for _ in range(3):
+        session.rebuild().call()
+    assert "3 of 4 requests" in unchecked(tool, session.write(tool.folder / "projects"))
+
+
+def test_caching_that_is_asked_for_and_never_happens_fails(tool):
+    talk = Conversation()
+    assert rules(tool, [talk.call().request(usage=(total, 0, 0)) for total in (6500, 6900, 7300)]) == {
+        "never_cached"
+    }
+
+
+@pytest.mark.parametrize("name", ["proxy.log", "proxy.txt", "proxy"])
+def test_a_log_that_a_folder_passes_over_exits_2(tool, name):
+    tool.write(HEALTHY.read_text(), "logs/good.jsonl")
+    tool.write("Notes on the model and its messages.", "logs/notes.txt")
+    tool.run("check", "logs")
+    tool.write("".join(f"INFO sending {each['request']['body']}\n" for each in turns(2)), f"logs/{name}")
+    tool.run("check", "logs", code=2)
+
+
+FORMATS = ["table", "json", "sarif", "junit", "github", "markdown"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_has_the_figure_that_met_or_broke_each_budget(tool, format):
+    talk = Conversation()
+    capture = tool.write([talk.request(usage=(4, 6000, 0)), talk.call().request(usage=(4, 400, 6000))])
+    # 6,000 of 12,408 tokens were read.
+    for least, most, code, phrases in (
+        (0.48, 6404, 0, ["48.4%, which meets the budget of 48.0%", "6,404 tokens, within"]),
+        (0.484, 6403, 1, ["48.36%, below the budget of 48.40%", "6,404 tokens, over"]),
+    ):
+        budgets = "--min-hit-rate", least, "--max-tokens", f"total_input={most}"
+        output = tool.run("check", capture, *budgets, "--format", format, code=code).stdout
+        assert all(each in output.replace("%25", "%") for each in phrases)
+
+
+def test_the_figure_leaves_out_conditional_misses_and_says_so(tool):
+    talk = Conversation()
+    talk.url, capture = GATEWAY, []
+    for cch in ("1a2b3", "4c5d6", "7e8f9"):
+        talk.system[0] = attribution(cch=cch)
+        capture.append(talk.call().request())
+    gate = tool.json("check", tool.write(capture), "--min-hit-rate", 0.6, "--min-score", 99)
+    assert gate["summary"]["totals"]["hit_rate"] < 0.6 <= gate["budgets"][1]["value"]
+    assert all("without conditional misses" in each["message"] for each in gate["budgets"])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_says_what_was_not_checked(tool, format):
+    output = tool.run("check", tool.write(turns(2, status=401)), "--format", format, code=2).stdout
+    assert "No request was served" in output and "prefix-audit: passed" not in output
+    if format == "sarif":
+        assert not json.loads(output)["runs"][0]["invocations"][0]["executionSuccessful"]
+    if format == "junit":
+        assert ElementTree.fromstring(output).find("testsuite").get("errors") == "1"

@@ -85,22 +85,26 @@ def check(
         raise AuditError(
             f"{path} is the baseline, and would be overwritten", "write the report somewhere else"
         )
-    analysis = session.profile(session.inputs(captures))
+    if max_growth is not None and not path:
+        raise AuditError("--max-growth needs --baseline FILE")
+    inputs = session.inputs(captures, are_read_twice=bool(path))
+    analysis = session.profile(inputs)
 
-    from prefix_audit.gate.baseline import load_baseline, save_baseline
-    from prefix_audit.gate.gatekeeper import Gatekeeper
+    from prefix_audit.gate.baseline import load_baseline, make_baseline, save_baseline
+    from prefix_audit.gate.budgets import validate
+    from prefix_audit.gate.gatekeeper import count_problems, run_gate
 
-    gatekeeper, is_partial = Gatekeeper(analysis, budgets), bool(analysis.audit.tally.skipped)
-    if not any(each.verdict or each.whole for each in analysis.ledger.judged):
-        raise AuditError("no request in the capture can be judged, so there is nothing to check")
-    if path and update_baseline:
-        if is_partial:
-            raise AuditError("part of the capture could not be read, so the baseline is not updated")
-        if path.exists():
-            # Anything but a baseline of a known version is not ours to replace.
-            load_baseline(path)
-        save_baseline(gatekeeper.baseline, path)
+    validate(budgets)
+    # Loaded even to be updated: anything but a baseline of a known version is not ours to replace.
+    stored = load_baseline(path) if path and (path.exists() or not update_baseline) else None
+    updated = make_baseline(analysis, count_problems(analysis, budgets)) if update_baseline else None
+    gate = run_gate(analysis, budgets, updated or stored)
+    for gap in gate.unchecked:
+        say("error", f"{gap.source}: {gap.message}")
+    if path and updated and gate.is_complete:
+        save_baseline(updated, path)
         say("baseline", f"wrote {path}")
-    gate = gatekeeper.check(load_baseline(path) if path else None)
+    elif updated:
+        say("error", "the capture could not be checked in full, so the baseline is not updated")
     session.report("check", gate)
-    return EXIT_UNUSABLE if is_partial else 0 if gate.passed else EXIT_FAILED
+    return 0 if gate.passed else EXIT_FAILED if gate.is_complete else EXIT_UNUSABLE

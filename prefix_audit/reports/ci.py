@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from prefix_audit import __version__
 from prefix_audit.captures.exchange import Source
 from prefix_audit.codes import CODES
-from prefix_audit.gate.gatekeeper import RULES, Gate
+from prefix_audit.gate.result import RULES, Gate
 from prefix_audit.jsonio import Json, pretty_json
 from prefix_audit.privacy.masking import inert
 from prefix_audit.reports.documents.check import verdict
@@ -16,11 +16,22 @@ from prefix_audit.reports.options import ReportOptions
 _TITLES = RULES | {code: entry.title for code, entry in CODES.items()}
 
 
-def _unreadable(gate: Gate) -> Iterator[tuple[str, Source]]:
+def _errors(gate: Gate) -> Iterator[tuple[str, str, Source]]:
+    """What kept the check from being whole: its name, its message and its place."""
+    yield from (("unchecked", f"{each.message} {each.remedy}", each.source) for each in gate.unchecked)
     read = gate.summary.read
     for reason, count in read.skip_reasons.items():
         first = next((each for each in read.first_skipped if each.reason == reason), read.first_skipped[0])
-        yield f"{count:,} skipped: {reason}", first.source
+        yield "unreadable", f"{count:,} skipped: {reason}", first.source
+
+
+def _budgets_met(gate: Gate) -> list[str]:
+    return [each.message for each in gate.budgets if each.passed]
+
+
+def _sarif_text(text: str) -> Json:
+    # SARIF reads square brackets in a message as a link.
+    return {"text": text.replace("[", r"\[").replace("]", r"\]")}
 
 
 def _location(source: Source) -> list[Json]:
@@ -39,16 +50,19 @@ def as_sarif(gate: Gate, options: ReportOptions) -> list[bytes]:
     ]
     notifications = [
         *(
-            {"level": "error", "message": {"text": text}, "locations": _location(source)}
-            for text, source in _unreadable(gate)
+            {"level": "error", "message": _sarif_text(text), "locations": _location(source)}
+            for _, text, source in _errors(gate)
         ),
-        *({"level": "note", "message": {"text": text}} for text in gate.not_compared),
+        *(
+            {"level": "note", "message": _sarif_text(text)}
+            for text in (*_budgets_met(gate), *gate.not_compared)
+        ),
     ]
     run = {
         "tool": {"driver": {"name": "prefix-audit", "version": __version__, "rules": rules}},
         "invocations": [
             {
-                "executionSuccessful": not gate.summary.read.skipped,
+                "executionSuccessful": gate.is_complete,
                 "toolExecutionNotifications": notifications,
             }
         ],
@@ -56,8 +70,7 @@ def as_sarif(gate: Gate, options: ReportOptions) -> list[bytes]:
             {
                 "ruleId": each.rule,
                 "level": "error",
-                # SARIF reads square brackets in a message as a link.
-                "message": {"text": each.message.replace("[", r"\[").replace("]", r"\]")},
+                "message": _sarif_text(each.message),
                 "locations": _location(each.source),
             }
             for each in gate.violations
@@ -73,7 +86,7 @@ def as_sarif(gate: Gate, options: ReportOptions) -> list[bytes]:
 def as_junit(gate: Gate, options: ReportOptions) -> list[bytes]:
     cases = [
         *(("failure", each.rule, each.message, f"{each.source}\n{each.remedy}") for each in gate.violations),
-        *(("error", "unreadable", text, str(source)) for text, source in _unreadable(gate)),
+        *(("error", name, text, str(source)) for name, text, source in _errors(gate)),
         *(("skipped", "not_compared", text, "") for text in gate.not_compared),
     ]
     counts = {
@@ -91,6 +104,8 @@ def as_junit(gate: Gate, options: ReportOptions) -> list[bytes]:
         ElementTree.SubElement(case, tag, message=inert(message)).text = "\n".join(
             map(inert, details.split("\n"))
         )
+    if met := _budgets_met(gate):
+        ElementTree.SubElement(suite, "system-out").text = "\n".join(map(inert, met))
     ElementTree.indent(suites)
     return [ElementTree.tostring(suites, "utf-8", xml_declaration=True), b"\n"]
 
@@ -106,9 +121,12 @@ def _annotation(title: str, message: str, source: Source) -> str:
 
 
 def as_annotations(gate: Gate, options: ReportOptions) -> list[bytes]:
+    met = "%0A".join(map(_escaped, _budgets_met(gate)))
     lines = [
         *(_annotation(each.rule, f"{each.message} {each.remedy}", each.source) for each in gate.violations),
-        *(_annotation("unreadable", text, source) for text, source in _unreadable(gate)),
+        *(_annotation(*each) for each in _errors(gate)),
+        # In one, since GitHub shows only ten notices of a step.
+        *[f"::notice title=budgets met::{met}"] * bool(met),
         *(f"::notice title=not compared::{_escaped(text)}" for text in gate.not_compared),
         verdict(gate),
     ]

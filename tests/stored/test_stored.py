@@ -86,12 +86,14 @@ def test_an_audit_record_keeps_its_values(tool):
         assert {field: new[field] for field in old if field != "model"} | {"model": old["model"]} == old
 
 
-def test_a_baseline_still_passes_its_capture_and_fails_growth(tool):
-    baseline = "--baseline", V1 / "baseline.json"
-    tool.run("check", *CAPTURE, *baseline)
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("capture", [CAPTURE, CAPTURE[:1]], ids=["same counter", "default counter"])
+def test_a_baseline_still_passes_its_capture_and_fails_growth(tool, version, capture):
+    baseline = "--baseline", V1.parent / version / "baseline.json"
+    assert tool.json("check", *capture, *baseline)["not_compared"] == []
     text = Path("capture.jsonl").read_text()
     Path("capture.jsonl").write_text(text.replace("Pots are counted", "Pots are counted, " * 200))
-    assert "project_context_total grew" in tool.run("check", *CAPTURE, *baseline, code=1).stdout
+    assert "project_context_total grew" in tool.run("check", *capture, *baseline, code=1).stdout
 
 
 @pytest.mark.parametrize("hours_left", [1, -1])

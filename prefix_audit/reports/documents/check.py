@@ -1,6 +1,6 @@
 """The gate's verdict, for a log or a pull request."""
 
-from prefix_audit.gate.gatekeeper import Gate
+from prefix_audit.gate.result import Gate
 from prefix_audit.reports.documents import phrases
 from prefix_audit.reports.documents.model import Document, Heading, Item, Line
 from prefix_audit.reports.documents.profile import headline, stability
@@ -9,29 +9,33 @@ from prefix_audit.wording import counted
 
 
 def verdict(gate: Gate) -> str:
-    if skipped := gate.summary.read.skipped:
-        return f"prefix-audit: not checked in full, {counted(skipped, 'record')} could not be read"
-    return (
-        "prefix-audit: passed"
-        if gate.passed
-        else f"prefix-audit: failed, {counted(len(gate.violations), 'problem')}"
-    )
+    problems = f", {counted(len(gate.violations), 'problem')}" * bool(gate.violations)
+    if gate.is_complete:
+        return f"prefix-audit: {'passed' if gate.passed else 'failed'}{problems}"
+    skipped = gate.summary.read.skipped
+    unread = f", {counted(skipped, 'record')} could not be read" * bool(skipped)
+    return f"prefix-audit: not checked in full{unread}{problems}"
+
+
+def _section(title: str, parts: Document) -> Document:
+    return [Heading(title), *parts] if parts else []
 
 
 def describe(gate: Gate, options: ReportOptions) -> Document:
-    parts: Document = [
+    problems: Document = [
+        Item(str(each.source), each.rule, [each.message, f"Fix: {each.remedy}"]) for each in gate.violations
+    ]
+    gaps: Document = [
+        Item(str(each.source), "unchecked", [each.message, f"Fix: {each.remedy}"]) for each in gate.unchecked
+    ]
+    return [
         Line(verdict(gate), "good" if gate.passed else "bad"),
         *phrases.what_was_read(gate.summary),
         *headline(gate.summary),
         *stability(gate.summary),
-    ]
-    if gate.violations:
-        parts.append(Heading("Problems"))
-    parts += [
-        Item(str(each.source), each.rule, [each.message, f"Fix: {each.remedy}"]) for each in gate.violations
-    ]
-    return [
-        *parts,
+        *_section("Problems", problems),
+        *_section("Not checked", gaps),
+        *_section("Budgets met", [Line(each.message) for each in gate.budgets if each.passed]),
         Heading(""),
         *(Line(f"Not compared: {text}") for text in gate.not_compared),
         *phrases.notes(gate.summary),
