@@ -32,12 +32,16 @@ FEW_TOKENS = Tolerance(0.001, 16)
 # A recorded total above this multiple of the counted one holds something that the capture does not show.
 # The worst counter, the estimate on GLM, errs by 37% at the 95th percentile.
 LARGEST_COUNTING_ERROR = 1.5
+# Another maker's vocabulary may split the same text into up to this multiple of the counted tokens.
+LARGEST_VOCABULARY_GAP = 2.0
 # What a provider adds to any request, at most: its tool preamble, and its server tools' definitions.
 HIDDEN_FRAMING = 3000
 # Our price and a log's own may differ by this share before a report says so: enough for rounding.
 STATED_COST = Tolerance(0.02)
 # A saving under this share of the bill is within the replay's own error, and is not advised.
 SMALLEST_SAVING = 0.01
+# A larger cache that adds less than this to the hit rate has stopped helping.
+SMALLEST_GAIN = 0.005
 # A read this close to a marker's counted place stopped at that marker.
 SAME_MARKER = Tolerance(0.05)
 # Where the model and the recorded reads differ by this share of the input for no known cause, the model has

@@ -37,12 +37,16 @@ def anchor(
 
     room = total - scale.lead - scale.trail - fixed * scale.fixed
     ratio = (total - preamble - scale.trail) / max(1, fixed + dialogue)
+    is_tokenizer_known = profile.follows_claude_rules or known_total is not None
+    largest_ratio = (
+        tolerances.LARGEST_COUNTING_ERROR if is_tokenizer_known else tolerances.LARGEST_VOCABULARY_GAP
+    )
     low, high = _LATER_DIALOGUE_SCALES if scale.is_anchored else _FIRST_DIALOGUE_SCALES
     if usage and usage.has_several_passes and room >= dialogue * scale.dialogue:
         pass
     elif dialogue and low <= room / dialogue <= high and not (request.omits_system and not scale.is_anchored):
         scale = structs.replace(scale, dialogue=room / dialogue, is_anchored=True)
-    elif ratio > tolerances.LARGEST_COUNTING_ERROR or (request.omits_system and ratio > 1):
+    elif ratio > largest_ratio or (request.omits_system and ratio > 1):
         scale = Scale(lead=total - scale.trail - fixed - dialogue, is_anchored=True)
     elif ratio > 0:
         scale = Scale(ratio, ratio, preamble, is_anchored=True)
