@@ -94,8 +94,7 @@ def _audit(capture: Capture, turns: tuple[Turn, ...], inputs: Sequence[Input], s
     traffic = Traffic(turns, trace_paths(turns, capture.tree), capture.tree, render)
     providers, has_own_routes = setup.providers, bool(setup.read.route_field)
     destinations = choose_destinations(turns, providers, setup.provider, has_own_routes=has_own_routes)
-    destinations = learn_rules(traffic, destinations, providers)
-    outcomes = replay(traffic, destinations)
+    destinations, outcomes = learn_rules(traffic, destinations, replay(traffic, destinations), providers)
     judged = judge(traffic, destinations, outcomes)
     at_anthropic: Outcomes = ()
     if any(map(is_doubtful, judged)):

@@ -37,10 +37,14 @@ class Destination(Struct, frozen=True, eq=False):
     profile: Profile
 
     @property
+    def place(self) -> tuple[bytes, str | None]:
+        return self.host, self.route
+
+    @property
     def cache(self) -> object:
         """A hosted provider has one cache, whatever leads to it, unless its routes are known not to share."""
         is_split = not self.profile.routes_share_cache
-        return self.profile, is_split and (self.host, self.route)
+        return self.profile, is_split and self.place
 
     def having(self, learned: Learned, providers: Providers) -> "Destination":
         learned = tuple((dict(self.learned) | dict(learned)).items())

@@ -14,6 +14,7 @@ from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.codes import CAUSES, FINDINGS
 from prefix_audit.pipeline import Audit
 from prefix_audit.prefix.segments import BUCKETS, CLAUDE_MD, KINDS, MCP, MEMORY, SKILLS, TOOLS
+from prefix_audit.results.lessons import as_configuration, lessons
 from prefix_audit.results.record import SCHEMA_VERSION, iso_time
 from prefix_audit.results.summary import Bill, Bucket, Findings, Misses, Part, Provider, Read, Summary, Totals
 from prefix_audit.verdicts.remedies import remedy_for
@@ -191,6 +192,7 @@ def _findings(ledger: Ledger) -> list[Findings]:
 def summarize(ledger: Ledger, notes: list[str], groups: list[dict[str, Any]] | None) -> Summary:
     audit = ledger.audit
     providers = Counter((each.destination.provider, each.destination.reason) for each in ledger.judged)
+    learned = lessons(ledger)
     return Summary(
         SCHEMA_VERSION,
         audit.namer.key_id,
@@ -203,5 +205,7 @@ def summarize(ledger: Ledger, notes: list[str], groups: list[dict[str, Any]] | N
         _misses(ledger),
         _findings(ledger),
         notes,
+        learned,
+        as_configuration(learned),
         groups=groups,
     )

@@ -28,6 +28,15 @@ class Provider(Struct):
     requests: int
 
 
+class Lesson(Struct):
+    """The rules that the recorded usage showed for one model, as fields of its provider's profile."""
+
+    provider: str
+    model: str
+    model_is_hidden: bool
+    rules: dict[str, Any]
+
+
 class Totals(Struct):
     requests: int
     threads: int
@@ -156,6 +165,9 @@ class Summary(Struct):
     misses: list[Misses]
     findings: list[Findings]
     notes: list[str]
+    learned: list[Lesson]
+    # The same as configuration.
+    learned_toml: str
     fixes: list[Scenario] = []
     groups: list[dict[str, Any]] | None = None
     # With `--by content`.

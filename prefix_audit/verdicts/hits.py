@@ -14,6 +14,8 @@ from prefix_audit.verdicts.types import Change
 
 # How far into a history its first prompt is looked for.
 _LONGEST_OPENING = 256
+# Where the block is not known, a read that is the whole prefix rounded down to one of these is a hit.
+_LARGE_BLOCKS = (256, 512, 1024)
 
 
 class Reading(Struct, frozen=True, gc=False):
@@ -104,6 +106,8 @@ def read_against(
         if not is_comparable and (turn.is_whole or turn.compared.is_whole):
             # Their paths in the tree are unrelated, so the model has nothing to predict from.
             is_predictable = False
+    if not changes and "block_tokens" in outcome.profile.uncertain and outcome.profile.cache == "prefix":
+        slack = max([slack, *(target % each for each in _LARGE_BLOCKS if recorded == target - target % each)])
     actual_hit = None if recorded is None else recorded > 0 and recorded >= target - slack
     if is_predictable:
         return Reading(expected_hit and predicted > 0, actual_hit, predicted, target)

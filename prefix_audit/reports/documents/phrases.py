@@ -1,5 +1,6 @@
 """Figures and phrases that several reports share. "~" marks an estimate."""
 
+from prefix_audit.reports.documents.lessons import learned_rules
 from prefix_audit.reports.documents.model import Document, Line
 from prefix_audit.results.summary import Summary
 from prefix_audit.whatif.scenarios import Scenario
@@ -75,4 +76,4 @@ def what_was_read(summary: Summary) -> Document:
 
 
 def notes(summary: Summary) -> Document:
-    return [Line(f"Note: {note}", "dim") for note in summary.notes]
+    return [*learned_rules(summary), *(Line(f"Note: {note}", "dim") for note in summary.notes)]
