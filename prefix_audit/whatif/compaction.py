@@ -33,8 +33,8 @@ class Compaction(NamedTuple):
     samples: int
 
 
-# The medians of the compactions in the public transcripts of docs/accuracy.md.
-_PUBLIC = Compaction(2_900, 11_400, 0)
+# The medians of 47 compactions in public transcripts.
+_PUBLIC = Compaction(3_000, 11_400, 0)
 
 
 def _summary_tokens(turn: Turn) -> int:
