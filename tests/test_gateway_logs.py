@@ -474,7 +474,20 @@ def test_records_stamped_at_the_end(read, stamps, blind_spots):
     assert (exchange.started, exchange.blind_spots) == (TIME, blind_spots)
 
 
-@pytest.mark.parametrize("status", ["FAILED", "400 Bad Request", "Timed out", "ThrottlingException", 0])
+@pytest.mark.parametrize(
+    "status",
+    [
+        "FAILED",
+        "400 Bad Request",
+        "Timed out",
+        "ThrottlingException",
+        0,
+        "cancelled",
+        "net::ERR_CONNECTION_RESET",
+        "rate_limited",
+        "Unauthorized",
+    ],
+)
 def test_failures_as_logs_write_them(read, status):
     failed, served = read([{"status": each, "body": BODY} for each in (status, "COMPLETED")])
     assert failed.reply.has_failed and not served.reply.has_failed

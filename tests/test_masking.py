@@ -26,6 +26,9 @@ def scrambled(length, alphabet=string.ascii_letters + string.digits):
 PLAIN = "marigold"
 BY_CONTEXT = [
     "DB_PASS={}",
+    "export GH_PAT={}",
+    "PIN {}",
+    "密\u3000码 {}",
     "export OPENAI_KEY={}",
     'os.environ["SHOP_API_KEY"] = "{}"',
     "define('DB_PASSWORD', '{}');",

@@ -29,6 +29,7 @@ MOMENT = datetime(2027, 1, 14, 9, 0, 8, tzinfo=UTC).timestamp()
         "2027-01-14 01:00:08.000000001 -0800 PST m=+12.000000001",
         "2027-01-14 17:00:08 +0800 +08",
         *("20270114090008", 20270114090008, "20270114090008000", "20270114T090008Z"),
+        *("20270114_090008", "2027-01-14T09-00-08", "2027-01-14_09-00-08", "2027-01-14T09-00-08-000Z"),
         *("1/14/2027 9:00:08 AM", "14.01.2027 09:00:08"),
     ],
 )
@@ -49,7 +50,7 @@ def test_a_year_in_front_settles_the_order():
         ("Jan 14 09:00:08", "no full date"),
         *((date, "no time of day") for date in ("2027-01-14", "20270114", "14 Jan 2027")),
         *((junk, "not a date") for junk in ("my secret plan", "20271399090008", True, {"seconds": 1})),
-        *((number, "out of range") for number in (-1, "nan", 1e30)),
+        *((number, "out of range") for number in (-1, "nan", 1e30, "270114090008")),
     ],
 )
 def test_a_doubtful_time_is_an_error_that_does_not_quote_it(written, cause):

@@ -15,7 +15,11 @@ from prefix_audit.jsonio import Json
 CREDENTIAL = "credential:"
 _STATUS = re.compile(r"\s*(?:HTTP\S* )?([1-5]\d\d)\b", re.ASCII)
 # A HAR gives 0 for a request that was aborted; Helicone gives negative numbers.
-_FAILURE = re.compile(r"^(?:0|-\d+)$|error|fail|exception|time[d_ -]*out|abort|reject|denied", re.IGNORECASE)
+_FAILURE = re.compile(
+    r"^(?:0|-\d+)$|error|\berr(?![a-z])|fail|exception|time[d_ -]*out|abort|cancel"
+    r"|reject|refused|denied|forbidden|unauthori|unavailable|overload|throttl|rate[_ -]?limit",
+    re.IGNORECASE,
+)
 _SESSION = re.compile(r'"session_id": ?"([^"]+)"|_session_([\w-]+)$')
 _LARGEST_AMOUNT = 1e10
 

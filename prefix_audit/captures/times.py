@@ -10,7 +10,9 @@ from prefix_audit.errors import BadRecordError
 _LATEST_SECONDS = 1e10
 _LARGEST_NUMBER = 1e20
 # 20270104090008, to the minute or finer. As a count since 1970, in any unit, it is no recent time.
-_COMPACT = re.compile(r"(20\d{6})(?:(\d{4})|(\d{6})\.?(\d{3}|\d{6})?)?")
+_COMPACT = re.compile(r"(20\d{6})[_ ]?(?:(\d{4})|(\d{6})\.?(\d{3}|\d{6})?)?")
+# As in a file's name. ISO 8601 would take the minutes and seconds for an offset.
+_DASHED_CLOCK = re.compile(r"(?<=^\d{4}-\d\d-\d\d)[T_ ](\d\d)-(\d\d)-(\d\d)(?:-(\d{3})(?!\d))?")
 _LONGEST_ISO_DATE = len("2027-01-04")
 _LONGEST_TIME = 100
 # What loggers write in place of a time. The last is Go's zero value.
@@ -43,6 +45,7 @@ def parse_time(value: Any) -> float | None:
     if type(value) not in (str, int, float):
         raise _error(_UNREADABLE)
     text = str(value).strip().removesuffix(".0")
+    text = _DASHED_CLOCK.sub(lambda clock: "T{}:{}:{}.{}".format(*clock.groups("0")), text)
     if compact := _COMPACT.fullmatch(text):
         date, minutes, seconds, fraction = compact.groups()
         if not (minutes or seconds):
@@ -61,6 +64,9 @@ def _from_number(number: float) -> float:
         raise _error("is out of range")
     while number >= _LATEST_SECONDS:
         number /= 1000
+        # Before 2001: digits of another kind, such as a date with a two-digit year.
+        if number < _LATEST_SECONDS / 10:
+            raise _error("is out of range")
     return float(number)
 
 

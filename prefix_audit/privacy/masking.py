@@ -44,13 +44,14 @@ _EVERYDAY = r"keys?|pass|auth|pin|log[ -]?in|sign[ -]?in|cookies?|otp|salt|seed|
 _CREDENTIAL = (
     r"(?i)pass[ _-]?(?:w(?:or)?d|phrase|code|key)|sshpass|pgpass|secret|credential|authorization|bearer"
     r"|mnemonic|identified\s+(?:by|with)|(?:seed|recovery|backup|access|security)[ _-](?:phrase|code|word)"
-    r"|(?<![a-z])(?:pwd|pw|psk|pswd|creds?|totp)(?![a-z])|[a-z][_.-](?:pass|pwd?)\b|(?-i:[a-z](?:Pass|Pwd)\b)"
+    r"|(?<![a-z])(?:pwd|pw|psk|pswd|creds?|totp)(?![a-z])|[a-z][_.-](?:pass|pwd?|pat)\b"
+    r"|(?-i:[a-z](?:Pass|Pwd)\b|\b(?:PAT|PIN)\b)"
     r"|(?:api|access|private|license|licence|signing|encryption|master|ssh|app|account)[ _-]?key|_key\b"
     r"|token(?!s|i[sz]|[ _-](?:count|budget|limit|usage|cost))"
     # An everyday word counts where it is given a value.
     rf"""|(?:(?<![a-z])(?:{_EVERYDAY})|(?-i:Key|Auth))[\\"'`*\] \t]{{0,6}}(?:[:=>\uff1a是为]|\bis\b)"""
     r"|\buser(?:name)?\b.{1,60}\bpass\b|(?<![\w-])--(?:pass|key|auth)\b"
-    r"|[密秘私金][钥鑰匙]|密[码碼令保]|口令|令牌|[凭憑][证證据據]|(?:授权|授權|验证|驗證|访问|提取)[码碼]|助[记記][词詞]|暗[号號]"
+    r"|[密秘私金][钥鑰匙]|密\s?[码碼令保]|口令|令牌|[凭憑][证證据據]|(?:授权|授權|验证|驗證|访问|提取)[码碼]|助[记記][词詞]|暗[号號]"
 )
 _HINT = (
     rf"(?i)(?<![a-z])(?:{_EVERYDAY}|authenticat\w+)(?![a-z])"
