@@ -78,21 +78,20 @@ def _show(sign: str, line: str, other: str) -> str:
     return inert(f"{sign} {re.sub(' +$', lambda spaces: '·' * len(spaces[0]), cut)}")
 
 
-def diff_lines(before: str, after: str) -> LineDiff:
+def diff_lines(before: str, after: str, *, most: int = _MOST_LINES) -> LineDiff:
     old, new = (text.split("\n") if text else [] for text in (before, after))
     # Masked whole, since a secret can span lines.
     masked_old, masked_new = (mask_secrets(text).split("\n") for text in (before, after))
     edits = [edit for edit in SequenceMatcher(None, old, new).get_opcodes() if edit[0] != "equal"]
     shown: list[str] = []
-    for _, old_start, old_end, new_start, new_end in edits[:_MOST_LINES]:
+    for _, old_start, old_end, new_start, new_end in edits[:most]:
         removed, added = masked_old[old_start:old_end], masked_new[new_start:new_end]
         for sign, lines, others in (("-", removed, added), ("+", added, removed)):
             shown += [
-                _show(sign, line, "".join(others[at : at + 1]))
-                for at, line in enumerate(lines[: _MOST_LINES // 2])
+                _show(sign, line, "".join(others[at : at + 1])) for at, line in enumerate(lines[: most // 2])
             ]
     counts = sum(edit[2] - edit[1] for edit in edits), sum(edit[4] - edit[3] for edit in edits)
-    shown = shown[:_MOST_LINES]
+    shown = shown[:most]
     hidden = sum(counts) - len(shown)
     return LineDiff(
         edits[0][3] + 1 if edits else None, *counts, shown + [f"  ({hidden} more)"] * bool(hidden)

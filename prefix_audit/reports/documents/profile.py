@@ -18,14 +18,14 @@ from prefix_audit.verdicts.types import Judged
 
 _BAR_CELLS, _BILL_CELLS, _MOST_PARTS, _MOST_GROUPS = 30, 15, 5, 30
 _HOW_TO_REVEAL = "Names are HMACs: add --reveal names, or --reveal text for the changed lines."
-_TERM_NAMES = (
+TERM_NAMES = (
     "edits to the prefix",
     "dynamic values",
     "reordered tools",
     "refused roles",
     "markers after dynamic values",
 )
-_BILL_PARTS = {
+BILL_MEANINGS = {
     "new_context": "sent for the first time",
     "carried_context": "sent again, at the read rate",
     "rebuilds": "what cache misses cost on top",
@@ -63,7 +63,7 @@ def bill(summary: Summary) -> Document:
     if not (summary.bill and totals.cost_usd):
         return []
     rows = []
-    for name, meaning in _BILL_PARTS.items():
+    for name, meaning in BILL_MEANINGS.items():
         is_unknown = name in ("output", "fees") and totals.output_tokens is None
         is_unknown |= name in ("carried_context", "rebuilds") and totals.hit_rate is None
         usd = getattr(summary.bill, name)
@@ -85,7 +85,7 @@ def stability(summary: Summary) -> Document:
         text += (
             f", and {totals.worst_thread_score:.1f} in the worst thread ({_short(totals.worst_thread, 6)})"
         )
-    terms = zip(_TERM_NAMES, WEIGHTS, totals.score_terms.values(), strict=True)
+    terms = zip(TERM_NAMES, WEIGHTS, totals.score_terms.values(), strict=True)
     lost = [
         f"{points:g} to {name}" for name, weight, term in terms if (points := round(weight * (term or 0), 1))
     ]
