@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint live live-litellm test-oldest fuzz bench docs
+.PHONY: demo test lint lint-report live live-litellm test-oldest fuzz bench docs
 
 demo: $(VENV)/.tool
 	@$(BIN)/prefix-audit profile fixtures/projects
@@ -15,6 +15,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs npm. It also installs axe-core, which the HTML report's tests use where AXE_CORE names its axe.min.js.
+lint-report: $(VENV)/npm/.installed
+	cd prefix_audit/reports/html && "$(abspath $(VENV))/npm/node_modules/.bin/biome" ci --error-on-warnings
 
 # Needs llama-server on PATH, and downloads a tokenizer.
 live: $(VENV)/.dev
@@ -49,6 +53,10 @@ $(VENV)/.tool: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: $(VENV)/.tool
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@
+
+$(VENV)/npm/.installed: Makefile
+	npm install --silent --no-save --no-package-lock --prefix $(@D) @biomejs/biome@2.6.12 axe-core@4.14.1
 	@touch $@
 
 $(VENV)-litellm/.proxy: pyproject.toml

@@ -83,7 +83,7 @@ def every_output(tool, capture, *arguments):
             if run[-1] == "parquet"
             else result.stdout
         )
-        # The chart library is the same in every page.
+        # The script is the same in every page.
         yield run, result.stderr + output.partition("</script>\n<script>")[0]
 
 
