@@ -130,6 +130,13 @@ def test_recorded_output_tells_a_reply_from_a_denser_result(tool):
     assert (sizes["tool_call", "Write"], sizes["tool_result", "Write"]) == (600, 2400)
 
 
+def test_results_that_the_log_shortens_do_not_inflate_the_opening(tool):
+    session = Session(head=10_000, characters_per_token=3.5).instructions(2000).prompt(100)
+    session.characters_per_token = 0.25
+    sizes = column(profiled(tool, session.call("Read", 20_000).answer()), "tokens")
+    assert (sizes["startup", None], sizes["tool_result", "Read"]) == about((10_000, 20_000))
+
+
 def test_turns_before_the_file_begins_are_not_called_start_up(tool):
     session = three_requests()
     session.rows[0]["parentUuid"] = "in-another-file"
@@ -243,6 +250,18 @@ def test_unused_servers_and_skills_are_listed_with_or_without_their_names(tool):
     assert named == [("mcp_server", "forecast"), ("skill_listing", "frost-report")]
     hidden = [row for row in tool.summary(folder, "--by", "content")["groups"] if row["unused"]]
     assert [(row["kind"], row["name"][:5]) for row in hidden] == [(kind, "hmac:") for kind, _ in named]
+
+
+def test_a_redacted_transcript_gives_the_same_rows(tool):
+    folder, redacted = (
+        with_servers_and_skills().write(tool.folder / "projects"),
+        tool.folder / "redacted.jsonl",
+    )
+    tool.run("redact", folder, "-o", redacted)
+    assert (
+        tool.summary(redacted, "--by", "content")["groups"]
+        == tool.summary(folder, "--by", "content")["groups"]
+    )
 
 
 def test_dropping_an_unused_server_saves_what_carrying_it_cost(tool):

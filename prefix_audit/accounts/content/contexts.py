@@ -7,7 +7,7 @@ from typing import NamedTuple
 from prefix_audit import tolerances
 from prefix_audit.accounts.charges import Charge, charge_of
 from prefix_audit.accounts.content.pieces import PieceNamer
-from prefix_audit.accounts.content.sizes import bytes_per_token, fitted, total
+from prefix_audit.accounts.content.sizes import bytes_per_token, fitted, text_ratio, total
 from prefix_audit.accounts.content.spans import EMPTY, UNATTRIBUTED, Item, Selection, Sized, Spans, Stretch
 from prefix_audit.cache.prompt import Prompt
 from prefix_audit.cache.tree import HEAD, ROOT, Node
@@ -119,6 +119,7 @@ class Contexts:
     def _added(self, turn: Turn) -> list[Sized]:
         request, added = turn.request, []
         ratio, file = self._bytes_per_token[request.model], request.source.file
+        ratio = ratio if turn.previous else text_ratio(ratio)
         for each in request.contents:
             # After a rewind, two requests add the same reply.
             item = Item(each.kind, each.name, turn.thread, Source(file, each.line))

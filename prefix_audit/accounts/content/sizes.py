@@ -11,6 +11,8 @@ from prefix_audit.threads.turn import Turn
 _MODELS_OWN = (ContentKind.REPLY, ContentKind.THINKING, ContentKind.TOOL_CALL)
 # Between prose and code, for a model whose own requests show no better figure.
 _USUAL_BYTES_PER_TOKEN = 3.5
+# Text lies between these. A ratio outside them comes from images, or from results that the log shortens.
+_TEXT_BYTES_PER_TOKEN = (1.5, 6.0)
 # In a smaller turn, the framing of its messages hides the ratio.
 _SMALLEST_SAMPLE_BYTES = 2000
 # Older clients log a reply's output count before the reply is written. Such a count is far under its size.
@@ -31,6 +33,12 @@ def bytes_per_token(turns: Iterable[Turn]) -> defaultdict[str, float]:
             if size >= _SMALLEST_SAMPLE_BYTES and growth > 0:
                 samples[request.model].append(size / growth)
     return defaultdict(lambda: _USUAL_BYTES_PER_TOKEN, {model: median(its) for model, its in samples.items()})
+
+
+def text_ratio(measured: float) -> float:
+    """Bytes per token for a conversation's opening text, which no growth can correct."""
+    lowest, highest = _TEXT_BYTES_PER_TOKEN
+    return measured if lowest <= measured <= highest else _USUAL_BYTES_PER_TOKEN
 
 
 def _scaled(sized: Sequence[Sized], tokens: float) -> list[Sized]:
