@@ -116,6 +116,7 @@ _REQUEST = _columns(
     (_text(lambda value, writer: writer.disguise.origin(value)), "origin"),
     (_text(_counter), "counter"),
     (_NAME, "agent_type"),
+    (many(_NAME), "called_servers"),
     (optional(_NAME), "scope session_name route_name"),
     (optional(_name(_SESSION_OR_ROUTE.fullmatch)), "session route"),
     # The Namer has let through only a provider's own id, which its support will ask for.
