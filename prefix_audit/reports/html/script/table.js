@@ -3,7 +3,6 @@
 import { button, element, fill, keepingFocus, wrap } from "./dom.js";
 import { number } from "./format.js";
 
-const PAGE_LENGTH = 8;
 const classOf = (each) => (each.kind ? `.${each.kind}` : "");
 
 export function table(name, columns, items, header = (each) => wrap(`th${classOf(each)}`, each.title)) {
@@ -32,7 +31,7 @@ function sortedBy(items, rank) {
 const sortings = new Map();
 
 /** A table of any length, a page at a time. The result's `redraw` keeps the page. */
-export function pagedTable(name, columns, items, firstSorting) {
+export function pagedTable(name, columns, items, firstSorting, length = 8) {
   const frame = wrap("div");
   let [sorted, start, sorting] = [items, 0, null];
   const sort = () => {
@@ -61,16 +60,16 @@ export function pagedTable(name, columns, items, firstSorting) {
       { text, isOff: to < 0 || to >= items.length || to === start },
     );
   frame.redraw = () => {
-    const page = sorted.slice(start, start + PAGE_LENGTH);
+    const page = sorted.slice(start, start + length);
     const pager = wrap(
       "div.pager",
       wrap("span.dim", `${number(start + 1)} to ${number(start + page.length)} of ${number(items.length)}`),
       turn("First page", "«", 0),
-      turn("Previous page", "‹", start - PAGE_LENGTH),
-      turn("Next page", "›", start + PAGE_LENGTH),
-      turn("Last page", "»", items.length - 1 - ((items.length - 1) % PAGE_LENGTH)),
+      turn("Previous page", "‹", start - length),
+      turn("Next page", "›", start + length),
+      turn("Last page", "»", items.length - 1 - ((items.length - 1) % length)),
     );
-    fill(frame, table(name, columns, page, header), items.length > PAGE_LENGTH && pager);
+    fill(frame, table(name, columns, page, header), items.length > length && pager);
   };
   sort();
   frame.redraw();

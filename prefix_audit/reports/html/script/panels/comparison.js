@@ -78,7 +78,10 @@ export function alignedPrefixes(row, earlier, explanation) {
   const marker = element(
     `div.break${share > 0.5 ? ".late" : ""}`,
     { style: share > 0.5 ? { right: `${100 - 100 * share}%` } : { left: `${100 * share}%` } },
-    wrap("span", `${isLocated ? "Breaks" : "Read stops"} ${where}`),
+    wrap(
+      "span",
+      isLocated ? `The cache breaks ${where}` : offset ? `The read stops ${where}` : "Nothing is read",
+    ),
   );
   const colours = new Set(prompts.flat().map(([colour]) => colour.split(".")[0]));
   const names = Object.entries({ ...data.words.buckets, unknown: "contents not in the capture" }).filter(
@@ -135,7 +138,7 @@ function difference({ title, subject, path, before, after, excerpt }, isBlamed) 
   );
 }
 
-export function differences(explanation) {
+export function differences(row, explanation) {
   const { differences: listed, unlisted, is_first_blamed: isFirstBlamed } = explanation;
   if (!listed.length) return null;
   const items = listed.map((each, at) => difference(each, isFirstBlamed && !at));
@@ -146,7 +149,12 @@ export function differences(explanation) {
       ? "This report holds no changed lines for it."
       : "`--reveal text` adds the changed lines.";
   return [
-    wrap("h3", isFirstBlamed ? "What changed" : "What differs, though it is not the cause"),
+    wrap(
+      "h3",
+      isFirstBlamed
+        ? `What ${column.is_likely[row] ? "probably " : ""}changed`
+        : "What differs, though it is not the cause",
+    ),
     wrap("ul.differences", items.slice(0, FIRST_DIFFERENCES)),
     rest.length > 0 &&
       wrap(

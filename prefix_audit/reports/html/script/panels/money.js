@@ -1,11 +1,11 @@
 // The totals, the bill, and the changes that would lower it.
 
 import { column, data, dimensions, hitRate, isAny, isKnown, isPriced, sum, whereKnown } from "../data.js";
-import { byId, fill, heading, meter, prose, swatch, wrap } from "../dom.js";
+import { byId, fill, heading, prose, swatch, wrap } from "../dom.js";
 import { capital, counted, dollarsOf, inputOf, lossOf, lostTokensOf, number, percent } from "../format.js";
 import { table } from "../table.js";
 
-export const partName = (part) => capital(part.replace("_", " "));
+const partName = (part) => capital(part.replace("_", " "));
 const remarks = (...texts) => texts.filter(Boolean).join("; ");
 
 function figure(name, title, value, remark) {
@@ -78,9 +78,8 @@ export function drawBill(rows) {
     },
     {
       title: "Share",
-      kind: "share",
-      cell: (part) =>
-        isKnown(share(part)) && [meter(share(part), part), wrap("span", percent(share(part), 0))],
+      kind: "number.dim",
+      cell: (part) => isKnown(share(part)) && percent(share(part), 0),
     },
     {
       title: "Cost",
@@ -105,8 +104,10 @@ export function drawFixes(rows) {
   const item = (fix) =>
     wrap(
       "li",
+      wrap("h3", fix.title),
       wrap("strong.saving", fix.saving),
-      wrap("div", wrap("h3", fix.title), wrap("p", prose(fix.how)), wrap("p.dim", `${capital(fix.effect)}.`)),
+      wrap("p", prose(fix.how)),
+      wrap("p.dim", `${capital(fix.effect)}.`),
     );
   const isFiltered = rows.length < data.count;
   const scope = `For all ${counted(data.count, "request")}: a replay does not follow the filters.`;

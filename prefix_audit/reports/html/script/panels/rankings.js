@@ -29,6 +29,7 @@ import {
 import { pagedTable } from "../table.js";
 import { kindTag, showRequest } from "./request.js";
 
+const GROUPS_AT_ONCE = 6;
 const requestCount = {
   title: "Requests",
   kind: "number",
@@ -96,7 +97,9 @@ export function drawGroups(rows) {
     const found = text ? groups.filter(matches) : groups;
     fill(
       list,
-      found.length ? pagedTable("Groups", columns, found, COST_TITLE) : wrap("p.dim", "Nothing matches."),
+      found.length
+        ? pagedTable("Groups", columns, found, COST_TITLE, GROUPS_AT_ONCE)
+        : wrap("p.dim", "Nothing matches."),
     );
   };
   search("");
@@ -108,7 +111,7 @@ export function drawGroups(rows) {
       "Who spent it",
       wrap(
         "div.controls",
-        groups.length > 8 &&
+        groups.length > GROUPS_AT_ONCE &&
           element("input", { type: "search", placeholder: "Find", "aria-label": "Find a group", oninput }),
         options.length > 1 && menu("Group by", options, by, (each) => go({ by: each })),
       ),
@@ -144,7 +147,7 @@ export function drawRequests(rows, current) {
     ),
   ];
   const columns = [
-    { title: "In order", order: "ascending", rank: (row) => -row, cell: name },
+    { title: "Request", order: "ascending", rank: (row) => -row, cell: name },
     { ...lossColumn, rank: (row) => losses[row], cell: (row) => lossOf([row]) },
     { ...costColumn, rank: (row) => costs[row], cell: (row) => costOf([row]) },
   ];

@@ -134,7 +134,7 @@ export function drawRequest(rows, row) {
     wrap("h3", earlier >= 0 ? "Beside the earlier request" : "This request"),
     comparedWith(row, earlier),
     alignedPrefixes(row, earlier, explanation),
-    explanation && differences(explanation),
+    explanation && differences(row, explanation),
     diffCommand(row, earlier),
     explanation && [
       wrap("h3", "Evidence"),

@@ -22,7 +22,6 @@ import {
 } from "../format.js";
 import { pagedTable } from "../table.js";
 import { timeField } from "./filters.js";
-import { partName } from "./money.js";
 import { TOKEN_LAYERS } from "./timeline.js";
 
 const PERIODS = [
@@ -36,11 +35,7 @@ const PERIODS = [
 const [NARROWEST_PERIOD, MOST_PERIODS] = [7, 100];
 // Rebuilds lie lowest, where their heights can be compared.
 const SPEND_LAYERS = isPriced
-  ? ["rebuilds", "carried_context", "new_context", "output", "fees"].map((part) => [
-      part,
-      column[part],
-      partName(part),
-    ])
+  ? ["rebuilds", "carried_context", "new_context", "output", "fees"].map((part) => [part, column[part]])
   : TOKEN_LAYERS;
 
 function periodsOf(rows, width) {
@@ -93,8 +88,8 @@ function periodLabels(bars, period) {
 }
 
 function spendChart(bars, period, width, layers) {
-  const plot = { width, height: 180, top: 8, bottom: 158 };
-  const tick = (value) => (isPriced ? `$${compact(value)}` : compact(value));
+  const plot = { width, height: 214, top: 8, bottom: 192 };
+  const tick = (value) => (isPriced ? `$${compact(value).replace(/^\d+\.\d$/, "$&0")}` : compact(value));
   const { y, grid } = valueAxis(Math.max(...bars.map((bar) => sum(bar.rows, costs) || 0)), plot, tick);
   const choose = (first, last) => (first !== last || first.rows.length) && go(spanning(first, last));
   const slider = {
@@ -178,10 +173,8 @@ export function drawSpend(rows) {
   const width = innerWidthOf(panel);
   const { period, bars } = periodsOf(timed, width);
   const layers = SPEND_LAYERS.filter(([, values]) => sum(timed, values) > 0);
-  const names = layers.map(([colour, , name]) => [
-    swatch(colour),
-    colour === "rebuilds" && isPriced ? `${name} (lost to misses)` : name,
-  ]);
+  // The bill, beside the chart, names the colours of its parts.
+  const names = isPriced ? [] : layers.map(([colour, , name]) => [swatch(colour), name]);
   const untimed = rows.length - timed.length;
   const isOpen = Boolean(panel.querySelector("details")?.open);
   const details = wrap(
@@ -195,10 +188,10 @@ export function drawSpend(rows) {
     heading(
       title,
       wrap(
-        "span.dim.hint",
+        "span.dim",
         `Each bar is ${period.name.includes(" ") ? "" : "one "}${period.name}. Click or drag to filter.`,
       ),
-      legend(names),
+      names.length > 0 && legend(names),
     ),
     spendChart(bars, period, width, layers),
     untimed > 0 &&

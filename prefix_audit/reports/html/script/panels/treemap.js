@@ -6,7 +6,7 @@ import { capital, number } from "../format.js";
 import { pagedTable } from "../table.js";
 import { partsOf } from "./comparison.js";
 
-const [MAP_HEIGHT, LETTER_WIDTH, LINE_HEIGHT] = [190, 7.4, 16];
+const [MAP_HEIGHT, LETTER_WIDTH, LINE_HEIGHT] = [190, 8, 16];
 const totalOf = (items) => items.reduce((total, item) => total + item.tokens, 0);
 
 /** Cuts a box in two along its longer side, as evenly as the items allow, until each has its own. */
@@ -44,12 +44,15 @@ function contentsOf(row) {
 
 function tile({ bucket, name, tokens, x, y, width, height }) {
   const size = number(tokens, true);
-  const fits = (text, line) => width > 10 + LETTER_WIDTH * text.length && height > 6 + LINE_HEIGHT * line;
+  // Wrapping leaves the ends of lines empty, so a name that needs it gets a line to spare.
+  const letters = Math.floor((width - 10) / LETTER_WIDTH);
+  const lines = name.length <= letters ? 1 : Math.ceil(name.length / letters) + 1;
+  const fits = (count) => letters >= Math.min(name.length, 8) && height > 6 + LINE_HEIGHT * count;
   const style = { left: `${x}px`, top: `${y}px`, width: `${width}px`, height: `${height}px` };
   return element(
     `div.${bucket}`,
     { style, title: `${name}: ${size} tokens` },
-    fits(name, 1) && [wrap("p", name), fits(size, 2) && wrap("p", size)],
+    fits(lines) && [wrap("p", name), size.length <= letters && fits(lines + 1) && wrap("p", size)],
   );
 }
 
