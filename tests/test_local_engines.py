@@ -140,3 +140,52 @@ def test_each_engine_shows_a_tool_in_its_own_way(served, provider, added):
     ]
     shown = f'{{"name": "t", "parameters": {{}}{added}}}Uhi.'
     assert served(capture, provider)[0]["tokens"]["total_input"] == len(shown)
+
+
+def taking_turns(systems, rounds=4):
+    """Conversations of about 1,000 tokens that alternate, each with a system prompt of its own."""
+    turns = ["hi", *["ok", "more"] * rounds]
+    return [request(system, *turns[: 1 + 2 * at]) for at in range(rounds) for system in systems]
+
+
+@pytest.fixture
+def capacity(tool, letter_tokenizer):
+    def simulated(capture, provider):
+        engine = "--tokenizer", letter_tokenizer, "--chat-template", tool.write(TEMPLATE, "template.jinja")
+        arguments = tool.write(capture), "--provider", provider, *engine
+        return tool.json("simulate", *arguments)["capacities"], tool.run("simulate", *arguments).stdout
+
+    return simulated
+
+
+@pytest.mark.parametrize(
+    ("provider", "unit", "sizes", "enough"),
+    [
+        ("ollama", "prompts", [1, 2, 4, 8], 4),
+        ("llama.cpp", "prompts", [1, 2, 4, 8, 17], 4),
+        ("vllm", "tokens", [1024, 2048, 4096, 8192], 4096),
+        ("sglang", "tokens", [1024, 2048, 4096, 8192], 4096),
+    ],
+)
+def test_simulate_shows_where_more_cache_stops_helping(capacity, provider, unit, sizes, enough):
+    [found], table = capacity(taking_turns([letter * 960 for letter in "abcd"]), provider)
+    rates = {each["size"]: each["hit_rate"] for each in found["sizes"]}
+    assert (found["unit"], list(rates), found["enough"]) == (unit, sizes, enough)
+    # Three rounds of four can be read, once all four conversations fit.
+    assert [rates[sizes[0]], rates[enough], rates[2 * enough]] == pytest.approx([0, 0.74, 0.74], abs=0.02)
+    assert f"More than {enough:,} {unit}" in table
+
+
+def test_a_hosted_provider_has_no_capacity_to_choose(capacity):
+    assert capacity(taking_turns(["a" * 2000]), "openai")[0] == []
+
+
+@pytest.mark.parametrize(("systems", "shares"), [("abcd", [0, 0, 0.98, 0.98]), ("a", None)])
+def test_sizes_are_shown_only_if_one_of_them_reproduces_the_recorded_reads(capacity, systems, shares):
+    usage = {"prompt_tokens": 980, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 0}}
+    capture = [
+        {"request": {"body": each}, "response": {"status_code": 200, "body": {"usage": usage}}}
+        for each in taking_turns([letter * 960 for letter in systems])
+    ]
+    found = [[size["unreproduced_share"] for size in each["sizes"]] for each in capacity(capture, "vllm")[0]]
+    assert found == ([pytest.approx(shares, abs=0.02)] if shares else [])

@@ -36,7 +36,7 @@ class SlotCache:
         self._profile = profile
         self._checkpoints = Checkpoints(profile) if profile.needs_checkpoints else None
         self._working: _Slot | None = None
-        self._saved: deque[_Slot] = deque(maxlen=profile.saved_prompts)
+        self._saved: deque[_Slot] = deque()
 
     def entry_state(
         self, earlier: Comparable, used_at: float, prompt: Comparable, now: float
@@ -48,7 +48,8 @@ class SlotCache:
         is_similar = shared > self._profile.slot_similarity * prompt.counted_total
         if not best or (is_similar and shared >= _WORTH_SAVING * best.total):
             return best, shared
-        self._saved.append(best)
+        if self._profile.saved_prompts:
+            self._saved.append(best)
         if not is_similar and self._profile.slots > 1:
             best, shared = None, 0
         kept = shared / best.total if best and shared else 0.0
@@ -58,6 +59,9 @@ class SlotCache:
                 best, shared, kept = saved, size, size / saved.total
         if best and best is not self._working:
             self._saved.remove(best)
+        # The limit applies once the prompt to be restored has left host memory.
+        if len(self._saved) > self._profile.saved_prompts:
+            self._saved.popleft()
         return best, shared
 
     def use(self, prompt: Comparable, now: float, readable_at: float, recorded_read: int | None) -> Lookup:

@@ -19,6 +19,7 @@ from prefix_audit.results.record import Record, RecordMaker
 from prefix_audit.results.summarize import summarize
 from prefix_audit.results.summary import Misses, Summary
 from prefix_audit.results.texts import Texts, diff_lines
+from prefix_audit.whatif.capacities import Capacity, capacities
 from prefix_audit.whatif.scenarios import Scenario, WhatIf
 from prefix_audit.whatif.totals import Replayed
 
@@ -28,6 +29,7 @@ class Simulation(Struct):
     before: Replayed
     scenarios: list[Scenario]
     other_providers: list[Scenario]
+    capacities: list[Capacity]
 
 
 class Comparison(Struct):
@@ -121,5 +123,9 @@ class Analysis:
             )
         what_if = WhatIf(self.ledger)
         return Simulation(
-            self.summary, what_if.before, what_if.every_fix(), what_if.on_providers(other_providers)
+            self.summary,
+            what_if.before,
+            what_if.every_fix(),
+            what_if.on_providers(other_providers),
+            capacities(self.ledger),
         )

@@ -4,12 +4,19 @@ from prefix_audit.reports.documents import phrases
 from prefix_audit.reports.documents.model import Document, Heading, Line, Table
 from prefix_audit.reports.options import ReportOptions
 from prefix_audit.results.analysis import Simulation
+from prefix_audit.whatif.capacities import Capacity
 from prefix_audit.whatif.scenarios import Scenario
 from prefix_audit.whatif.totals import Replayed
 from prefix_audit.wording import counted
 
 _HEADERS = ["", ">hit rate", ">written", ">input cost", ">saves"]
 _ALSO_EXPLAINED = ("stabilize", "drop_unused_tools")
+_SIZE_SETTINGS = {
+    "vllm": "vLLM logs its size at start; --gpu-memory-utilization raises it.",
+    "sglang": "--max-total-tokens and --mem-fraction-static set the size.",
+    "llama.cpp": "llama-server keeps idle prompts in --cache-ram.",
+    "ollama": "Each of OLLAMA_NUM_PARALLEL slots keeps one.",
+}
 
 
 def _figures(totals: Replayed) -> tuple[str, ...]:
@@ -26,6 +33,29 @@ def _row(scenario: Scenario) -> tuple[str, ...]:
         *_figures(scenario.after),
         phrases.saving(scenario).replace("~", ""),
     )
+
+
+def _capacity(capacity: Capacity) -> Document:
+    is_checked = capacity.sizes[0].unreproduced_share is not None
+    headers = [f">{capacity.unit}", ">hit rate", *[">off the recorded reads by"] * is_checked, ""]
+    marks = {"enough": capacity.enough, "as configured": capacity.configured}
+    rows = [
+        (
+            f"{each.size:,}",
+            phrases.percent(each.hit_rate),
+            *[phrases.percent(each.unreproduced_share)] * is_checked,
+            ", ".join(mark for mark, size in marks.items() if size == each.size),
+        )
+        for each in capacity.sizes
+    ]
+    enough = counted(capacity.enough, capacity.unit.removesuffix("s"))
+    return [
+        Heading(f"How much cache is enough on {capacity.provider} (predictions, for each host and model)"),
+        Table(headers, rows),
+        Line(
+            f"More than {enough} adds under half a point. {_SIZE_SETTINGS.get(capacity.provider, '')}".strip()
+        ),
+    ]
 
 
 def describe(simulation: Simulation, options: ReportOptions) -> Document:
@@ -57,6 +87,8 @@ def describe(simulation: Simulation, options: ReportOptions) -> Document:
         )
     if simulation.other_providers:
         parts += [Heading("On other providers"), Table(_HEADERS, list(map(_row, simulation.other_providers)))]
+    for capacity in simulation.capacities:
+        parts += _capacity(capacity)
     if paying := [
         each for each in simulation.scenarios if each.advised or (each.saves and each.name in _ALSO_EXPLAINED)
     ]:
