@@ -1,6 +1,7 @@
 """Correct recorded usage where a destination's own replies show it to be wrong."""
 
 from collections import defaultdict
+from statistics import median
 
 from msgspec import structs
 
@@ -24,11 +25,11 @@ def _cached(usage: Usage) -> int:
     return (usage.read or 0) + (usage.write or 0)
 
 
-def _shows_counting_twice(arrival: Arrival, usage: Usage, before: Usage | None) -> bool:
+def _shows_counting_twice(arrival: Arrival, usage: Usage, before: Usage | None, scale: float) -> bool:
     """Whether a total less its cached tokens is what that prompt's size is known to be."""
     if _cached(usage) <= tolerances.ESTIMATED_OFFSET.of(usage.total) or usage.has_several_passes:
         return False
-    size = counted_size(arrival)
+    size = scale * counted_size(arrival)
     if size and abs(usage.total - _cached(usage) - size) <= tolerances.ESTIMATED_OFFSET.of(size):
         return usage.total > tolerances.LARGEST_COUNTING_ERROR * size
     # A request reads all of the one before it. That tells nothing where none of that one was cached.
@@ -42,8 +43,13 @@ def _counts_twice(recorded: _Recorded) -> bool:
     usages = [usage for _, usage in recorded]
     if any(usage.total < 2 * _cached(usage) for usage in usages):
         return False
+    # A request that cached nothing shows how the destination's tokenizer compares with our count.
+    ratios = [
+        usage.total / size for each, usage in recorded if not _cached(usage) and (size := counted_size(each))
+    ]
+    scale = median(ratios or [1.0])
     pairs = zip(recorded, [None, *usages], strict=False)
-    votes = sum(_shows_counting_twice(arrival, usage, before) for (arrival, usage), before in pairs)
+    votes = sum(_shows_counting_twice(arrival, usage, before, scale) for (arrival, usage), before in pairs)
     return votes > max(1, sum(bool(usage.read) for usage in usages) / 2)
 
 
