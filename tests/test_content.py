@@ -134,7 +134,8 @@ def test_results_that_the_log_shortens_do_not_inflate_the_opening(tool):
     session = Session(head=10_000, characters_per_token=3.5).instructions(2000).prompt(100)
     session.characters_per_token = 0.25
     sizes = column(profiled(tool, session.call("Read", 20_000).answer()), "tokens")
-    assert (sizes["startup", None], sizes["tool_result", "Read"]) == about((10_000, 20_000))
+    assert sizes["startup", None] == about(10_000)
+    assert sizes["tool_result", "Read"] == pytest.approx(20_000, rel=0.01)
 
 
 def test_turns_before_the_file_begins_are_not_called_start_up(tool):
