@@ -143,3 +143,17 @@ def test_the_example_baseline_is_current(tool):
     gate = tool.json("check", HEALTHY, "--baseline", FIXTURES / "baseline.json")
     stored = json.loads((FIXTURES / "baseline.json").read_text())
     assert {each["name"]: each["value"] for each in gate["budgets"][:4]} == stored["bytes"]
+
+
+def test_a_redacted_capture_is_held_to_the_same_baseline(tool):
+    def redacted(capture):
+        tool.run("redact", tool.write(capture), "-o", "redacted.jsonl")
+        return tool.folder / "redacted.jsonl"
+
+    budget = "--max-tokens", "mcp.stockroom=2000"
+    figures = tool.json("check", HEALTHY, *BASELINE, *budget, "--update-baseline")["budgets"]
+    again = tool.json("check", redacted(HEALTHY), *BASELINE, *budget)["budgets"]
+    assert [each["value"] for each in again] == [each["value"] for each in figures]
+    assert rules(tool, redacted(grown()), *BASELINE) == {"growth"}
+    version_1(tool, HEALTHY, "--tokenizer", "estimate", "--ignore-usage")
+    tool.run("check", redacted(HEALTHY), *BASELINE)

@@ -13,6 +13,7 @@ from prefix_audit.gate.sizes import SERVER, Sizes, hidden_server, largest_bytes,
 from prefix_audit.pipeline import run_audit
 from prefix_audit.prefix.segments import PREFIX_BUCKETS
 from prefix_audit.privacy.masking import inert
+from prefix_audit.redaction.reading import RedactedNamer
 from prefix_audit.results.analysis import Analysis
 from prefix_audit.tokens.counter import ESTIMATE
 
@@ -60,7 +61,8 @@ def _counted_like(baseline: TokenBaseline, analysis: Analysis) -> Analysis:
     if names - {_USAGE} <= {_CTOK, ESTIMATE}:
         read = structs.replace(read, tokenizer=None if _CTOK in names else ESTIMATE)
     read = structs.replace(read, ignore_usage=_USAGE not in names)
-    if _counter(analysis) == baseline.counter or read == audit.setup.read:
+    has_text = not isinstance(audit.namer, RedactedNamer)
+    if _counter(analysis) == baseline.counter or read == audit.setup.read or not has_text:
         return analysis
     return Analysis(run_audit(audit.inputs, structs.replace(audit.setup, read=read)), analysis.filters)
 

@@ -157,7 +157,7 @@ _PIECES = _columns(
     (_code(KINDS), "kind"),
     (_code(list(Form)), "form"),
     (_OURS, "role place"),
-    (_COUNT, "tokens tool_name_length"),
+    (_COUNT, "tokens size_bytes tool_name_length"),
     (_DIGEST, "wire content any_key_order any_spacing canonical any_line_order any_numbers call_id identity"),
     (Codec(bytes, lambda hashes, writer: writer.disguise.stretches(hashes)), "stretches"),
     (_text(_counter), "counter"),
