@@ -253,6 +253,17 @@ def test_unused_servers_and_skills_are_listed_with_or_without_their_names(tool):
     assert [(row["kind"], row["name"][:5]) for row in hidden] == [(kind, "hmac:") for kind, _ in named]
 
 
+def test_a_server_called_just_before_a_compaction_is_used(tool):
+    session = Session().mcp_server("stockroom").prompt().call().call("mcp__stockroom__count").compact()
+    assert not any(column(profiled(tool, session.answer()), "unused").values())
+
+
+def test_a_session_that_opens_with_hooks_has_a_start_up_prompt(tool):
+    hook = {"type": "hook_progress", "hookName": "SessionStart:startup"}
+    session = Session(head=10_000).row("progress", data=hook).row("progress", data=hook).prompt().call()
+    assert column(profiled(tool, session.answer()), "tokens")["startup", None] == about(10_000)
+
+
 def test_a_redacted_transcript_gives_the_same_rows(tool):
     folder, redacted = (
         with_servers_and_skills().write(tool.folder / "projects"),

@@ -33,6 +33,7 @@ _SETTING_EVENTS = {
     "effort": Event.SETTING,
     "speed": Event.SETTING,
 }
+_USES = (ContentKind.TOOL_CALL, ContentKind.SKILL)
 _COMMAND = re.compile(r"<command-name>/?([^<]*)</command-name>")
 _SKILL_FOLDER = re.compile(r"Base directory for this skill: (?:.*[/\\])?(.+)")
 _CLIENTS_OWN_TEXT = ("<system-reminder>", "<local-command-", "<task-notification>", "<ide_")
@@ -132,7 +133,9 @@ class Conversation(Struct):
         gap.contents += attachment_contents(row, line)
 
     def _compacted(self, gap: Gap) -> Gap:
-        self.latest = Gap(gap.reply_id, gap.settings, is_compacted=True, root=gap.root)
+        # No logged request carries the last calls, and they still show which servers and skills were used.
+        used = [structs.replace(each, size=0) for each in gap.contents if each.kind in _USES]
+        self.latest = Gap(gap.reply_id, gap.settings, used, is_compacted=True, root=gap.root)
         return self.latest
 
     def _classify(self, text: str, row: Row) -> tuple[ContentKind, str]:

@@ -93,6 +93,8 @@ class Transcript(LineReader):
     def __init__(self) -> None:
         self._gaps: dict[str | None, Gap] = {}
         self._conversations: dict[tuple[str | None, str | bool], Conversation] = {}
+        # Progress rows before a conversation's first message. What follows them still starts afresh.
+        self._opening_hooks: set[str] = set()
         self._responses: dict[str, _Response] = {}
         self._calls: dict[str, Block] = {}
         self._agent_types: dict[str, str] = {}
@@ -129,11 +131,15 @@ class Transcript(LineReader):
 
     def _add(self, row: Row, number: int, is_relayed: bool = False) -> None:
         kind, gaps = row.type, self._gaps
+        if row.parent_uuid in self._opening_hooks:
+            row.parent_uuid = None
         gap = gaps.get(row.parent_uuid or row.logical_parent_uuid)
         if kind == "progress" and not (row.data and (row.data.message or row.data.hook_name == RESUME_HOOK)):
             # Most rows only report that a tool is still running. Others may name them as their parent.
             if gap and row.uuid:
                 gaps[row.uuid] = gap
+            elif row.uuid and row.parent_uuid is None:
+                self._opening_hooks.add(row.uuid)
             return
         key = row.session_id, row.agent_id or bool(row.is_sidechain)
         conversation = self._conversations.get(key) or self._begin(key, row)

@@ -8,6 +8,7 @@ from prefix_audit.captures.evidence import Content, ContentKind
 from prefix_audit.captures.formats.clients.sizes import IMAGE_SIZE, text_size, value_size
 from prefix_audit.captures.formats.clients.transcript_rows import Block, Row, inner_blocks
 from prefix_audit.jsonio import Json, as_object, as_text, dig
+from prefix_audit.prefix.ir import mcp_server
 
 # A tool that ToolSearch loads is only named in the transcript. This is a typical definition.
 _DEFINITION_SIZE = 1500
@@ -49,7 +50,9 @@ def result_contents(block: Block, tool: str, line: int) -> list[Content]:
     contents = [Content(ContentKind.TOOL_RESULT, tool, _content_size(block, inner), line)]
     for each in inner:
         if each.tool_name:
-            contents.append(Content(ContentKind.TOOL_DEFINITION, each.tool_name, _DEFINITION_SIZE, line))
+            server = mcp_server(each.tool_name)
+            kind = ContentKind.MCP_SERVER if server else ContentKind.TOOL_DEFINITION
+            contents.append(Content(kind, server or each.tool_name, _DEFINITION_SIZE, line))
     return contents
 
 
