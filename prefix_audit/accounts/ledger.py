@@ -83,7 +83,8 @@ class Ledger:
         return Inspector(self.audit.traffic.turns, self.audit.traffic.tree.pieces())
 
     def _inspect(self, judged: Judged, outcome: Outcome) -> Inspection:
-        prompt, earlier = outcome.prompt, judged.earlier if judged.is_comparable else None
+        prompt, compared = outcome.prompt, judged.turn.compared
+        earlier = judged.earlier if compared and compared.is_whole else None
         accounts = self._accountant.accounts(prompt)
         churn = measure_churn(
             judged, prompt, accounts, self._accountant.layout(earlier.prompt) if earlier else None

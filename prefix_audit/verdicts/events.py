@@ -64,7 +64,8 @@ def likely_cause(
     for trigger, (code, path) in TRIGGERS.items():
         if trigger in events:
             return Cause(code, "event", Change(code, path), str(trigger), is_likely=True)
-    if stop == "history":
-        # The cache was there and held the conversation's start, so something after that start differed.
+    if stop == "history" and outcome.profile.cache == "breakpoints":
+        # It found an older entry of this conversation, so something after that entry differed.
+        # A cache without markers may serve part of a prefix for reasons of its own.
         return Cause("history_changed", "usage", Change("history_changed", "messages"), is_likely=True)
     return None
