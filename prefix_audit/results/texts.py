@@ -68,17 +68,15 @@ class LineDiff(NamedTuple):
     shown: list[str]
 
 
-def _show(sign: str, line: str, other: str) -> str:
-    start = max(0, common_length(line, other) - _LONGEST_LINE // 3) if len(line) > _LONGEST_LINE else 0
+def _show(sign: str, line: str, other: str, longest: int) -> str:
+    start = max(0, common_length(line, other) - longest // 3) if len(line) > longest else 0
     cut = (
-        ("…" if start else "")
-        + line[start : start + _LONGEST_LINE]
-        + ("…" if len(line) > start + _LONGEST_LINE else "")
+        ("…" if start else "") + line[start : start + longest] + ("…" if len(line) > start + longest else "")
     )
     return inert(f"{sign} {re.sub(' +$', lambda spaces: '·' * len(spaces[0]), cut)}")
 
 
-def diff_lines(before: str, after: str, *, most: int = _MOST_LINES) -> LineDiff:
+def diff_lines(before: str, after: str, *, most: int = _MOST_LINES, longest: int = _LONGEST_LINE) -> LineDiff:
     old, new = (text.split("\n") if text else [] for text in (before, after))
     # Masked whole, since a secret can span lines.
     masked_old, masked_new = (mask_secrets(text).split("\n") for text in (before, after))
@@ -88,7 +86,8 @@ def diff_lines(before: str, after: str, *, most: int = _MOST_LINES) -> LineDiff:
         removed, added = masked_old[old_start:old_end], masked_new[new_start:new_end]
         for sign, lines, others in (("-", removed, added), ("+", added, removed)):
             shown += [
-                _show(sign, line, "".join(others[at : at + 1])) for at, line in enumerate(lines[: most // 2])
+                _show(sign, line, "".join(others[at : at + 1]), longest)
+                for at, line in enumerate(lines[: most // 2])
             ]
     counts = sum(edit[2] - edit[1] for edit in edits), sum(edit[4] - edit[3] for edit in edits)
     shown = shown[:most]

@@ -10,8 +10,10 @@ from typing import Any
 from msgspec import Struct
 
 from prefix_audit.accounts.layout import Accountant
+from prefix_audit.cache.tree import Node
 from prefix_audit.captures.exchange import Exchange, Source
 from prefix_audit.diff.segments import SegmentDiffer, Side
+from prefix_audit.fingerprints.types import Form
 from prefix_audit.ingest.reread import reread
 from prefix_audit.jsonio import as_object, dig, sorted_json
 from prefix_audit.pipeline import Audit
@@ -20,7 +22,7 @@ from prefix_audit.results.texts import Texts, diff_lines
 from prefix_audit.verdicts.types import Change, Judged
 
 # These bound the page's size. It says what they leave out.
-_MOST_CHANGES, _MOST_EXCERPTS, _MOST_LINES = 8, 2000, 400
+_MOST_CHANGES, _MOST_EXCERPTS, _MOST_LINES, _LONGEST_LINE = 8, 2000, 400, 900
 # The providers' own words. Any other value of a parameter is a private name.
 _PUBLIC_VALUES = (
     "adaptive any auto disabled enabled fast high low max medium minimal none required standard xhigh"
@@ -74,6 +76,11 @@ def _changed_fields(change: Change, judged: Judged, old: Texts, new: Texts, name
     return tuple(f"{each['change']}: {each['path']}" for each in facts.get("fields", ()))
 
 
+def _text(texts: Texts, node: Node | None) -> str:
+    """A tool's description is compared line by line, though JSON holds it on one."""
+    return texts.of(node).replace("\\n", "\n") if node and node.piece.form == Form.TOOL else texts.of(node)
+
+
 def _excerpt(change: Change, judged: Judged, before: Exchange, after: Exchange, namer: Namer) -> Excerpt:
     if change.code == "parameter_changed":
         was, now = (_shown(dig(each.body, *change.path.split(".")), namer) for each in (before, after))
@@ -82,9 +89,8 @@ def _excerpt(change: Change, judged: Judged, before: Exchange, after: Exchange, 
     fields = _changed_fields(change, judged, old, new, namer) if change.code == "tool_changed" else ()
     if namer.reveal != "text":
         return Excerpt(fields)
-    return Excerpt(
-        fields, lines=tuple(diff_lines(old.of(change.was), new.of(change.now), most=_MOST_LINES).shown)
-    )
+    texts = _text(old, change.was), _text(new, change.now)
+    return Excerpt(fields, lines=tuple(diff_lines(*texts, most=_MOST_LINES, longest=_LONGEST_LINE).shown))
 
 
 def _pairs(audit: Audit, pairs: set[tuple[Source, Source]]) -> Iterator[tuple[Exchange, Exchange]]:

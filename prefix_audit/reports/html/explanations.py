@@ -50,7 +50,7 @@ class Explanation(Struct, frozen=True):
 
 
 def _evidence(verdict: Verdict, judged: Judged) -> tuple[str, ...]:
-    further = "; ".join(CAUSES[code].title.lower() for code in verdict.further_causes)
+    further = "; ".join(CAUSES[code].title for code in verdict.further_causes)
     sentences = (
         verdict.evidence and _EVIDENCE[verdict.evidence],
         verdict.is_likely and "The evidence makes this cause probable, and does not prove it.",

@@ -65,12 +65,14 @@ export function menu(name, options, value, choose) {
   return element("select", { "aria-label": name, "data-focus": name, onchange }, choices);
 }
 
-/** Redraws, then returns the focus to the control that took the place of the one that had it. */
+/** Redraws. The panel in use stays where it is on the screen, and its control keeps the focus. */
 export function keepingFocus(draw) {
   const before = document.activeElement;
   const [name, panel] = [before?.dataset?.focus, before?.closest("section, nav")];
+  const top = panel?.getBoundingClientRect().top;
   draw();
   if (!name || before.isConnected || !panel) return;
+  scrollBy(0, panel.getBoundingClientRect().top - top);
   const twin = [...panel.querySelectorAll("[data-focus]")].find((each) => each.dataset.focus === name);
   if (!twin) panel.tabIndex = -1;
   (twin ?? panel).focus({ preventScroll: true });

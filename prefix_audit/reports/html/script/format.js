@@ -41,6 +41,7 @@ export const momentOf = (time, hasSeconds = true) =>
   isKnown(time) ? `${dayOf(time)}, ${clockOf(time, hasSeconds)}` : "time unknown";
 
 export function duration(span) {
+  if (span < SECOND) return "under a second";
   if (span >= 2 * DAY) return `${Math.round(span / DAY)} days`;
   if (span >= 2 * HOUR) return `${Math.round(span / HOUR)} h`;
   return span >= 2 * MINUTE ? `${Math.round(span / MINUTE)} min` : `${Math.round(span / SECOND)} s`;

@@ -11,7 +11,7 @@ import { drawFilters } from "./panels/filters.js";
 import { drawBill, drawFixes, drawTotals } from "./panels/money.js";
 import { drawBuckets, drawFindings, drawScore } from "./panels/prompts.js";
 import { drawCauses, drawGroups, drawRequests } from "./panels/rankings.js";
-import { drawRequest } from "./panels/request.js";
+import { drawRequest, showRequest } from "./panels/request.js";
 import { drawSpend } from "./panels/spend.js";
 import { drawTimeline } from "./panels/timeline.js";
 
@@ -64,6 +64,7 @@ function drawPage() {
 document.body.append(stripes());
 drawAbout();
 drawPage();
+if (chosen("request")) showRequest();
 addEventListener("hashchange", () => keepingFocus(drawPage));
 addEventListener("resize", () => document.body.clientWidth !== drawn.width && keepingFocus(drawPage));
 addEventListener("keydown", (event) => event.key === "Escape" && hideTip());

@@ -6,7 +6,7 @@ import { capital, counted, number } from "../format.js";
 import { table } from "../table.js";
 import { TOKEN_LAYERS } from "./timeline.js";
 
-const [FIRST_LINES, FIRST_DIFFERENCES] = [12, 2];
+const FIRST_LINES = 12;
 
 /** A whole request's parts in the cache's order, as pairs of a part and its tokens. */
 export function partsOf(row) {
@@ -58,6 +58,28 @@ function partSizes(row, earlier) {
   );
 }
 
+/** A line at the change that broke the cache or, where the requests show none, at the end of the read. */
+function breakMarker(row, largest) {
+  const isLocated = isKnown(column.break_offset[row]);
+  if (!isLocated && !(column.lost[row] > 0)) return null;
+  const offset = isLocated ? column.break_offset[row] : column.read[row];
+  const where = offset
+    ? `after ${number(offset, isLocated || column.is_predicted[row] === 1)} tokens`
+    : "at the start";
+  const text = isLocated
+    ? `The cache breaks ${where}`
+    : offset
+      ? `The read stops ${where}`
+      : "Nothing is read";
+  const left = 100 * Math.min(1, offset / largest);
+  const style =
+    left > 50 ? { marginRight: `${100 - left}%`, textAlign: "right" } : { marginLeft: `${left}%` };
+  return [
+    element("p.break", { style }, text),
+    wrap("div.overlay", element("div", { style: { marginLeft: `${left}%` } })),
+  ];
+}
+
 export function alignedPrefixes(row, earlier, explanation) {
   const rows = earlier >= 0 ? [earlier, row] : [row];
   const blamed = explanation?.is_first_blamed && explanation.differences[0].segment;
@@ -69,30 +91,16 @@ export function alignedPrefixes(row, earlier, explanation) {
   const use = TOKEN_LAYERS.map(([colour, values, name]) => [colour, values[row], name]).filter(
     ([, tokens]) => tokens > 0,
   );
-  const isLocated = isKnown(column.break_offset[row]);
-  const offset = isLocated ? column.break_offset[row] : column.lost[row] > 0 ? column.read[row] : Number.NaN;
-  const where = offset
-    ? `after ${number(offset, isLocated || column.is_predicted[row] === 1)} tokens`
-    : "at the start";
-  const share = Math.min(1, offset / largest);
-  const marker = element(
-    `div.break${share > 0.5 ? ".late" : ""}`,
-    { style: share > 0.5 ? { right: `${100 - 100 * share}%` } : { left: `${100 * share}%` } },
-    wrap(
-      "span",
-      isLocated ? `The cache breaks ${where}` : offset ? `The read stops ${where}` : "Nothing is read",
-    ),
-  );
   const colours = new Set(prompts.flat().map(([colour]) => colour.split(".")[0]));
   const names = Object.entries({ ...data.words.buckets, unknown: "contents not in the capture" }).filter(
     ([bucket]) => colours.has(bucket),
   );
   return [
     wrap(
-      `div.aligned${isKnown(offset) ? ".broken" : ""}`,
+      "div.aligned",
+      breakMarker(row, largest),
       rows.map((each, at) => track(each === row ? "This one" : "Earlier", prompts[at], largest)),
       use.length > 0 && track("Cache", use, largest),
-      isKnown(offset) && wrap("div.overlay", marker),
     ),
     legend([
       ...names.map(([bucket, name]) => [swatch(bucket), capital(name)]),
@@ -102,18 +110,44 @@ export function alignedPrefixes(row, earlier, explanation) {
   ];
 }
 
+/** A line, with the stretch marked in which it differs from its counterpart on the other side. */
+function marked(text, other) {
+  if (other === undefined) return text;
+  const shorter = Math.min(text.length, other.length);
+  let [start, end] = [0, 0];
+  while (start < shorter && text[start] === other[start]) start++;
+  while (start + end < shorter && text.at(-1 - end) === other.at(-1 - end)) end++;
+  if (2 * (start + end) < shorter) return text;
+  return [
+    text.slice(0, start),
+    wrap("mark", text.slice(start, text.length - end)),
+    text.slice(text.length - end),
+  ];
+}
+
+/** Each line starts with "- " or "+ ", and in each edit the old lines come before the new. */
 function changedLines(lines) {
-  const line = (text) => {
-    const side = { "-": "old", "+": "new" }[text[0]];
-    return side
-      ? wrap(`div.${side}`, wrap("b", side), wrap("span", text.slice(2)))
-      : wrap("div.dim", wrap("b"), text.trim());
-  };
-  const rest = lines.slice(FIRST_LINES);
+  const signs = lines.map((line) => line[0]).join("");
+  const counterparts = new Map();
+  for (const { index, 1: old, 2: added } of signs.matchAll(/(-+)(\++)/g)) {
+    for (let at = index; at < index + Math.min(old.length, added.length); at++) {
+      counterparts.set(at, lines[at + old.length]).set(at + old.length, lines[at]);
+    }
+  }
+  const shown = lines.map((line, at) => {
+    const side = { "-": "old", "+": "new" }[line[0]];
+    if (!side) return wrap("div.dim", wrap("b"), line.trim());
+    return wrap(
+      `div.${side}`,
+      wrap("b", side),
+      wrap("span", marked(line.slice(2), counterparts.get(at)?.slice(2))),
+    );
+  });
+  const rest = shown.slice(FIRST_LINES);
   return wrap(
     "div.lines",
-    lines.slice(0, FIRST_LINES).map(line),
-    rest.length > 0 && wrap("details", wrap("summary", "The other lines"), rest.map(line)),
+    shown.slice(0, FIRST_LINES),
+    rest.length > 0 && wrap("details", wrap("summary", counted(rest.length, "more line")), rest),
   );
 }
 
@@ -124,11 +158,11 @@ function difference({ title, subject, path, before, after, excerpt }, isBlamed) 
     wrap(
       "p",
       wrap("strong", subject ? capital(subject) : title),
-      " at ",
-      wrap("code", path),
+      !title.includes(path) && [" at ", wrap("code", path)],
       subject && !isBlamed && wrap("span.dim", ` · ${title}`),
     ),
-    (before || after) && wrap("p.sides", "from ", wrap("span.old", before), " to ", wrap("span.new", after)),
+    before && before === after && wrap("p.dim", `${before} in both`),
+    before !== after && wrap("p.sides", "from ", wrap("span.old", before), " to ", wrap("span.new", after)),
     fields.length > 0 &&
       wrap(
         "ul.fields",
@@ -142,7 +176,7 @@ export function differences(row, explanation) {
   const { differences: listed, unlisted, is_first_blamed: isFirstBlamed } = explanation;
   if (!listed.length) return null;
   const items = listed.map((each, at) => difference(each, isFirstBlamed && !at));
-  const rest = items.slice(FIRST_DIFFERENCES);
+  const rest = items.slice(1);
   const lacksLines = listed[0].subject && !data.excerpts[listed[0].excerpt]?.lines;
   const help =
     data.reveal === "text"
@@ -155,7 +189,7 @@ export function differences(row, explanation) {
         ? `What ${column.is_likely[row] ? "probably " : ""}changed`
         : "What differs, though it is not the cause",
     ),
-    wrap("ul.differences", items.slice(0, FIRST_DIFFERENCES)),
+    wrap("ul.differences", items[0]),
     rest.length > 0 &&
       wrap(
         "details",

@@ -65,7 +65,7 @@ export function drawCauses(rows) {
 function circumstances(rows) {
   const values = (name) => [...new Set(rows.map((row) => keyOf(name, row)))].filter(Boolean).join(", ");
   const agent = values("agent").replace(/^main$/, "");
-  return [momentOf(column.time[rows[0]], false), values("model"), values("project"), values("user"), agent]
+  return [momentOf(column.time[rows[0]], false), values("model"), values("project"), agent]
     .filter(Boolean)
     .join(" · ");
 }

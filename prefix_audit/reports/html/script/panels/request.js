@@ -112,9 +112,9 @@ export function drawRequest(rows, row) {
   const isCold = keyOf("cause", row) === "cold_start";
   const expected =
     column.is_predicted[row] === 0 &&
-    column.expected_read[row] > column.read[row] &&
+    isKnown(column.expected_read[row]) &&
     !isCold &&
-    `An intact cache would have given ${number(column.expected_read[row], true)} tokens.`;
+    `The cache's rules predict a read of ${number(column.expected_read[row], true)} tokens, and ${number(column.read[row])} were recorded.`;
   fill(
     byId("request"),
     wrap(
