@@ -85,14 +85,14 @@ CAUSES = {
         "Tools",
         "A tool was added",
         "Tool definitions stand before the conversation, so a new one moves all that follows.",
-        "Send every tool from the first request on, and narrow the choice by other means.",
+        "Send every tool from the first request on, and refuse a call to one that is not allowed yet.",
         "Connect MCP servers before the session starts, and do not add or enable tools during it.",
     ),
     "tool_removed": Cause(
         "Tools",
         "A tool was removed or renamed",
         "An MCP server dropped, or a whole tool was denied.",
-        "Keep sending every tool until the conversation ends, and narrow the choice by other means.",
+        "Keep sending every tool until the conversation ends, and refuse a call to one that is gone.",
         "Keep MCP servers connected, and use scoped deny rules instead of denying a whole tool.",
     ),
     "tool_changed": Cause(
@@ -100,15 +100,15 @@ CAUSES = {
         "A tool's schema or description changed",
         "An MCP server or the client was updated, or a description holds live data.",
         "Keep definitions fixed for the length of a conversation, and live data out of their descriptions.",
-        "Keep definitions fixed for the length of a session. DISABLE_AUTOUPDATER=1 holds the client's own.",
+        "Change MCP servers, plugins and agents between sessions, and keep live data out of descriptions.",
     ),
     "system_changed": Cause(
         "Context",
         "The system prompt changed",
         "Its wording differs, as it does after a client upgrade or a change of mode.",
         "Keep it fixed for the length of a conversation, and append new instructions as a message.",
-        "Choose the permission mode and output style when the session starts, and upgrade between sessions "
-        "(DISABLE_AUTOUPDATER=1).",
+        "Start and resume a session with the same output style and --append-system-prompt, and check what "
+        "your gateway adds.",
     ),
     "project_context_changed": Cause(
         "Context",
@@ -138,13 +138,16 @@ CAUSES = {
         "An earlier message changed",
         "Something edited, moved or dropped part of the conversation that had been sent before.",
         "Only append. Leave reminders where they were first sent, and trim old tool results rarely.",
+        "Upgrade Claude Code, since older versions rewrite earlier messages, and check that no gateway or "
+        "plugin edits them.",
     ),
     "system_message_hoisted": Cause(
         "History",
         "A system message was moved to the front",
-        "The backend or its chat template gathers system messages at the start, so each new one rewrites "
-        "the prefix.",
-        "Send such messages as user content in place; `prefix-audit stabilize` does.",
+        "A gateway, the backend or its chat template gathers system messages at the start, so each new one "
+        "rewrites the prefix.",
+        "Leave each such message where it arose, as user content. `prefix-audit stabilize` does, if it runs "
+        "before whatever gathers them.",
     ),
     "thinking_dropped": Cause(
         "History",
@@ -198,7 +201,7 @@ CAUSES = {
         "Cache mechanics",
         "The cache expired during a pause",
         "More time passed since the prefix was last used than the backend keeps it.",
-        "Ask for a longer lifetime where the backend has one; `prefix-audit simulate` shows whether that "
+        "On Claude, give each `{marker}` marker a `ttl` of 1h; `prefix-audit simulate` shows whether that "
         "pays.",
         "A 1-hour cache costs more to write; `prefix-audit simulate` shows whether it pays, and its setting.",
         miss_class="expected",
@@ -209,7 +212,7 @@ CAUSES = {
         "This backend stores and reads only at cache markers.",
         "Put a `{marker}` marker after the system prompt and after the newest message, and have the gateway"
         " forward them.",
-        "Unset DISABLE_PROMPT_CACHING, and have the gateway forward `cache_control` untouched.",
+        "Unset DISABLE_PROMPT_CACHING, and have any gateway pass its markers on as `{marker}`.",
     ),
     "below_minimum": Cause(
         "Cache mechanics",
@@ -223,6 +226,7 @@ CAUSES = {
         "The last write is too far behind the marker",
         "A read looks back 20 positions from each marker, and this turn added more.",
         "Add a `{marker}` marker at the end of the previous turn.",
+        "Claude Code places its own markers: upgrade it, or have it make fewer tool calls in one turn.",
     ),
     "concurrent_write": Cause(
         "Cache mechanics",
@@ -243,8 +247,8 @@ CAUSES = {
         "The engine had no checkpoint to resume from",
         "The prefix was intact, but a hybrid or sliding-window model resumes only where the engine saved its "
         "state, and it had saved none there.",
-        "Keep each conversation append-only, and send earlier replies back unchanged. On llama-server, "
-        "upgrade and raise --ctx-checkpoints; for a sliding-window model, --swa-full needs no checkpoints.",
+        "Only append to a conversation, and send earlier replies back unchanged, so that each request "
+        "continues from a checkpoint.",
         miss_class="expected",
     ),
     "context_truncated": Cause(
@@ -259,7 +263,7 @@ CAUSES = {
         "Not the request",
         "The provider missed an intact prefix",
         "The prefix was unchanged and in time, yet the recorded read fell.",
-        "Check that the gateway forwards bodies untouched and keeps a session on one account and region. "
+        "Check that any gateway forwards bodies untouched and keeps a session on one account and region. "
         "Otherwise report the request ids to the provider.",
         miss_class="unexplained",
     ),
@@ -292,6 +296,7 @@ FINDINGS = {
         "There are more cache markers than the target allows",
         "The limit is four, a top-level `cache_control` included.",
         "Mark the system prompt and the latest turns only.",
+        "Claude Code places its own markers, so stop the gateway from adding more.",
     ),
     "ttl_order": Check(
         "error",
@@ -345,7 +350,7 @@ FINDINGS = {
         "warning",
         "Much of the conversation lies after the last marker",
         "Those earlier turns are billed in full on every request.",
-        "Mark the last block of the newest message.",
+        "Put a `{marker}` marker at the end of the newest message.",
     ),
     "unused_tools": Check(
         "info",
@@ -358,7 +363,8 @@ FINDINGS = {
         "info",
         "Conversations share a long opening that has no marker at its end",
         "Each of them writes it again, because the next marker comes after its own prompt.",
-        "Add a marker to the last block before the prompt.",
+        "Put a `{marker}` marker at the end of the shared opening.",
+        "Claude Code places its own markers; only a gateway can move one to the end of the shared opening.",
     ),
     "shared_cache_key": Check(
         "info",
@@ -428,13 +434,11 @@ def remedy(
     code: str, *, is_claude_code: bool = False, marker: str = "cache_control", parameter: str = ""
 ) -> str:
     entry = CODES[code]
-    general = entry.remedy.format(
-        marker=marker, parameter=f"`{parameter}`" if parameter else "that parameter"
-    )
-    return entry.in_claude_code if is_claude_code and entry.in_claude_code else general
+    text = entry.in_claude_code if is_claude_code and entry.in_claude_code else entry.remedy
+    return text.format(marker=marker, parameter=f"`{parameter}`" if parameter else "that parameter")
 
 
 def remedies(code: str) -> str:
     """For a reader whose client is not known."""
-    own = CODES[code].in_claude_code
-    return f"{remedy(code)} In Claude Code: {own}" if own else remedy(code)
+    general, own = remedy(code), remedy(code, is_claude_code=True)
+    return general if own == general else f"{general} In Claude Code: {own}"

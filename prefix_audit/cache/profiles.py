@@ -61,6 +61,8 @@ class Profile(Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields
     # ...whose cache rules hold wherever a profile follows the model.
     follows_model: bool = False
     evidence: Literal["live engine", "recorded usage", "documentation"] = "documentation"
+    # The option without which the engine reports no cached tokens.
+    counts_option: str = ""
     # The fields that a capture's usage may correct.
     uncertain: tuple[Learnable, ...] = ()
 

@@ -86,6 +86,16 @@ def _doubtful_usage(ledger: Ledger) -> Iterator[str]:
         )
 
 
+def _unreported(judged: Sequence[Judged]) -> Iterator[str]:
+    silent = (each for each in judged if (usage := each.request.usage) and usage.read is None)
+    for profile in dict.fromkeys(each.destination.profile for each in silent):
+        if profile.counts_option:
+            yield (
+                f"{profile.name} reported no cached tokens, so its reads are predicted. "
+                f"Start it with {profile.counts_option} to record them."
+            )
+
+
 def _unseen(judged: Sequence[Judged]) -> Iterator[str]:
     if incomplete := sum(each.request.is_continuation for each in judged):
         yield f"Not judged: {_requests(incomplete)} continuing a thread whose start is not captured."
@@ -110,6 +120,7 @@ def notes(ledger: Ledger, filters: Filters) -> Iterator[str]:
     yield from _other_backends(ledger)
     yield from _rules(ledger)
     yield from _doubtful_usage(ledger)
+    yield from _unreported(ledger.judged)
     yield from _unseen(ledger.judged)
     yield from _options(ledger, filters)
     yield from (
