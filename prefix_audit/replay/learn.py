@@ -24,13 +24,12 @@ _SEPARATE: Learned = (("routes_share_cache", False),)
 
 
 def _block_sizes(turns: Sequence[Turn], profile: Profile) -> list[int]:
-    """Every read is a whole number of blocks."""
+    """Every read is a whole number of blocks. The smallest size comes first, and wins a tie."""
     if profile.cache != "prefix" or "block_tokens" not in profile.uncertain:
         return []
     reads = {usage.read for turn in turns if (usage := turn.request.usage) and usage.read}
-    block = gcd(*reads)
-    is_shown = len(reads) >= _READS_TO_SHOW_A_BLOCK and block in _BLOCKS
-    return [block] if is_shown and block != profile.block_tokens else []
+    common = gcd(*reads) if len(reads) >= _READS_TO_SHOW_A_BLOCK else profile.block_tokens
+    return [each for each in _BLOCKS if common % each == 0] if common != profile.block_tokens else []
 
 
 def _lifetimes(turns: Sequence[Turn], profile: Profile) -> list[int]:
@@ -59,9 +58,10 @@ def _alternatives(turns: Sequence[Turn], profile: Profile, has_routes: bool) -> 
                 yield ((field, value),)
 
 
-def _is_enough(evidence: Evidence, rule: Learned) -> bool:
+def _best(weighed: dict[Learned, Evidence]) -> Learned:
     # A move explains a recorded miss in any case, so separate routes need not rule chance out.
-    return evidence.is_clear or (rule == _SEPARATE and evidence.is_ahead)
+    clear = (rule for rule, its in weighed.items() if its.is_clear or (rule == _SEPARATE and its.is_ahead))
+    return max(clear, key=lambda rule: weighed[rule].lead, default=())
 
 
 def _from_reads(sample: Sample, turns: Sequence[Turn], has_routes: bool) -> Learned:
@@ -69,14 +69,11 @@ def _from_reads(sample: Sample, turns: Sequence[Turn], has_routes: bool) -> Lear
     while True:
         profile = sample.profile(learned)
         rules = _alternatives(sample.turns, profile, has_routes) if sample.has_surprise(learned) else ()
-        weighed = {rule: sample.weigh(learned, learned + rule) for rule in rules}
-        if not (clear := [rule for rule, evidence in weighed.items() if _is_enough(evidence, rule)]):
+        if not (best := _best({rule: sample.weigh(learned, learned + rule) for rule in rules})):
             break
-        learned += max(clear, key=lambda rule: weighed[rule].lead)
-    for block in _block_sizes(turns, profile):
-        rule = (("block_tokens", block),)
-        if sample.weigh(learned, learned + rule, exactly=True).is_clear:
-            learned += rule
+        learned += best
+    blocks = ((("block_tokens", each),) for each in _block_sizes(turns, profile))
+    learned += _best({rule: sample.weigh(learned, learned + rule, exactly=True) for rule in blocks})
     # Routes that are known to share a cache no longer explain a miss.
     is_open = has_routes and "routes_share_cache" in profile.uncertain
     if is_open and sample.weigh(learned + _SEPARATE, learned).is_clear:

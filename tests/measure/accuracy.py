@@ -34,7 +34,7 @@ def measure(captures, options=()):
     ]
     errors = sorted(100 * abs(local / recorded - 1) for recorded, local in counted) or [math.nan]
     follow_ups = [
-        (seen["cache"], blind["cache"])
+        (seen["cache"] | seen["tokens"], blind["cache"])
         for seen, blind in pairs
         if seen["previous"] and seen["cache"]["read_tokens"] is not None
     ]
@@ -45,6 +45,10 @@ def measure(captures, options=()):
         "follow-ups": len(follow_ups),
         "reads predicted exactly": sum(
             seen["expected_read_tokens"] == seen["read_tokens"] for seen, _ in follow_ups
+        ),
+        "reads predicted within 2% of the input": sum(
+            abs((seen["expected_read_tokens"] or 0) - seen["read_tokens"]) <= 0.02 * seen["total_input"]
+            for seen, _ in follow_ups
         ),
         "false alarms without usage": sum(
             bool(seen["actual_hit"] and blind["miss_reason"]) for seen, blind in follow_ups
@@ -58,4 +62,4 @@ def measure(captures, options=()):
 if __name__ == "__main__":
     files = list(takewhile(lambda argument: not argument.startswith("--"), sys.argv[1:])) or sys.exit(__doc__)
     for name, value in measure(files, sys.argv[1 + len(files) :]).items():
-        print(f"{name:34}{value}")
+        print(f"{name:40}{value}")

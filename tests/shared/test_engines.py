@@ -80,3 +80,10 @@ def test_prompt_and_cached_tokens_are_exact(counts):
 def test_ollamas_hit_rate_is_within_two_points(counts):
     predicted, real = counts
     assert hit_rate(predicted) == pytest.approx(hit_rate(real), abs=0.02)
+
+
+@pytest.mark.parametrize(("name", "block"), [("vllm", 128), ("vllm-hybrid", 576), ("vllm-swa", 64)])
+def test_no_wrong_rule_is_learned_from_vllms_counts(tool, name, block):
+    for path in (FOLDER / name).iterdir():
+        learned = [each["rules"] for each in tool.summary(path, "--provider", "vllm")["learned"]]
+        assert learned in ([], [{"block_tokens": block}])
