@@ -14,7 +14,7 @@ from prefix_audit.prefix.segments import HISTORY
 from prefix_audit.replay.run import Outcome
 from prefix_audit.threads.turn import Turn
 from prefix_audit.verdicts.events import USUALLY_REBUILDS, likely_cause
-from prefix_audit.verdicts.hits import Reading, own_prefix
+from prefix_audit.verdicts.hits import Reading, own_prefix, shareable
 from prefix_audit.verdicts.types import Cause, Change, Evidence, ReadStop
 
 # The largest documented minimum, for a model whose own is not known for certain.
@@ -280,6 +280,11 @@ def _explain_follow_up(miss: Miss) -> tuple[Cause, list[str]]:
     return cause, further
 
 
+def _fell_short_of_opening(miss: Miss) -> bool:
+    opening = shareable(miss.outcome, miss.read)
+    return miss.read < opening - tolerances.ESTIMATED_OFFSET.of(opening)
+
+
 def _explain_start(miss: Miss) -> tuple[Cause, list[str]]:
     turn, outcome = miss.turn, miss.outcome
     if turn.has_other_prompt and outcome.profile.cache == "breakpoints" and not outcome.prompt.breakpoints:
@@ -299,6 +304,8 @@ def _explain_start(miss: Miss) -> tuple[Cause, list[str]]:
     further = [each.code for each in changes]
     if changes and not is_gone:
         return Cause(changes[0].code, "request", changes[0]), further
+    if outcome.lookup.shortfall == "no_checkpoint" and not is_gone and _fell_short_of_opening(miss):
+        return Cause("no_checkpoint", miss.evidence), further
     if turn.has_other_prompt or miss.has_moved or (changes and outcome.entry_state == "expired"):
         return Cause("cold_start", miss.evidence), further if is_gone else []
     return _explain_follow_up(structs.replace(miss, changes=changes))
