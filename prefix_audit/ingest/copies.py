@@ -1,11 +1,15 @@
 """One exchange is one exchange: keep its richest record, and complete it from the others."""
 
-from msgspec import structs
+from collections.abc import Iterator
+from operator import attrgetter
+
+from msgspec import Struct, structs
 
 from prefix_audit.cache.tree import Fold
 from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.fingerprints.types import Fingerprint, Owner
 from prefix_audit.ingest.arrival import Arrival, Sent
+from prefix_audit.ingest.sides import NEARNESS, Renaming, are_two_sides, clues, could_be_one, vantage
 from prefix_audit.jsonio import digest
 
 # What a poorer record may know and the richest may not.
@@ -14,8 +18,8 @@ _FILLED = (
     *("session", "session_name", "agent", "agent_type", "is_subagent", "route", "route_name", "gateway"),
     *("events", "contents", "stated_reason", "stated_usd", "reply_id", "reply_calls"),
 )
-# The nearer to the provider, the more a record shows of what its cache saw.
-_NEARNESS = {"client": 0, "": 1, "gateway": 1, "upstream": 2}
+# Only the latest few are tried: a stub may give one id to every reply.
+_CANDIDATES = 8
 
 
 def _richness(request: Fingerprint) -> tuple[object, ...]:
@@ -24,18 +28,12 @@ def _richness(request: Fingerprint) -> tuple[object, ...]:
         request.has_body,
         BlindSpot.TRUNCATED_STRINGS not in request.blind_spots,
         -len(request.blind_spots),
-        _NEARNESS[request.side],
+        NEARNESS[request.side],
         request.has_url and bool(request.provider),
         usage is not None,
         (usage and usage.output) or 0,
         bool(request.parent_id),
     )
-
-
-def are_two_sides(one: Fingerprint, other: Fingerprint) -> bool:
-    """Whether the two were recorded on different sides of a gateway."""
-    has_two_hosts = one.has_url and other.has_url and one.origin != other.origin
-    return has_two_hosts or (one.side != other.side and "gateway" in (one.side, other.side))
 
 
 def _completed(best: Arrival, other: Arrival) -> Arrival:
@@ -44,63 +42,98 @@ def _completed(best: Arrival, other: Arrival) -> Arrival:
     names = zip(structs.astuple(mine.owner), structs.astuple(theirs.owner), strict=True)
     request = structs.replace(mine, **gaps, owner=Owner(*(own or its for own, its in names)))
     is_client = theirs.has_body and theirs.side != "gateway" and are_two_sides(mine, theirs)
-    is_client = is_client and _NEARNESS[theirs.side] <= _NEARNESS[mine.side] and not theirs.blind_spots
+    is_client = is_client and NEARNESS[theirs.side] <= NEARNESS[mine.side] and not theirs.blind_spots
     client_side = Sent(theirs, other.history) if is_client else best.client_side or other.client_side
     return Arrival(request, best.history, gaps.get("started", best.time), client_side, best.rank)
 
 
-class _Exchanges:
-    def __init__(self, inputs: list[list[Arrival]]) -> None:
-        self.inputs: list[list[Arrival | None]] = [list(arrivals) for arrivals in inputs]
-        # For each id, the exchanges that bear it, each as a one-item list of where its record stands.
-        self._known: dict[bytes, list[list[tuple[int, int]]]] = {}
-        self._histories = Fold(b"", lambda before, node: digest(before, node.piece.any_key_order))
+class _Exchange(Struct, eq=False, gc=False):
+    # The richest record, completed from the others, and its place among the inputs.
+    kept: Arrival
+    place: tuple[int, int]
+    records: tuple[Fingerprint, ...]
 
-    def _content(self, arrival: Arrival) -> object:
-        head = (*arrival.request.tools, *arrival.request.system)
-        return self._histories[arrival.history.tail], [piece.any_key_order for piece in head]
-
-    def _are_same(self, first: Arrival, second: Arrival) -> bool:
-        """Stubs, scrubbers and retries reuse ids, so nothing else may contradict them."""
-        one, other = first.request, second.request
-        if one.has_failed != other.has_failed or (one.scope and other.scope and one.scope != other.scope):
-            return False
-        if are_two_sides(one, other):
-            return True
-        if one.reply_id and other.reply_id and one.reply_id != other.reply_id and one.format == other.format:
-            return False
-        if one.has_body and other.has_body and one.blind_spots == other.blind_spots:
-            return self._content(first) == self._content(second)
-        return True
-
-    def add(self, place: tuple[int, int], arrival: Arrival) -> None:
-        request = arrival.request
-        keys = request.ids or ((request.identity,) if request.identity else ())
-        exchange = [place]
-        # Only the latest few: a stub may give one id to every reply.
-        for known in (each for key in keys for each in self._known.get(key, ())[-8:]):
-            kept = self.inputs[known[0][0]][known[0][1]]
-            if kept and self._are_same(kept, arrival):
-                exchange = known
-                self._join(exchange, kept, place, arrival)
-                break
-        for key in keys:
-            self._known.setdefault(key, []).append(exchange)
-
-    def _join(
-        self, exchange: list[tuple[int, int]], kept: Arrival, place: tuple[int, int], new: Arrival
-    ) -> None:
+    def absorb(self, other: "_Exchange") -> None:
+        kept, new = self.kept, other.kept
         # Of two equal sides of a gateway, the upstream one left later.
         is_sent_on = are_two_sides(kept.request, new.request) and new.time > kept.time
         if (_richness(new.request), is_sent_on) > (_richness(kept.request), False):
-            kept, new, exchange[0], place = new, kept, place, exchange[0]
-        self.inputs[exchange[0][0]][exchange[0][1]] = _completed(kept, new)
-        self.inputs[place[0]][place[1]] = None
+            kept, new, self.place = new, kept, other.place
+        self.kept, self.records = _completed(kept, new), self.records + other.records
+
+
+def _are_compatible(one: Fingerprint, other: Fingerprint) -> bool:
+    return one.has_failed == other.has_failed and not (one.scope and other.scope and one.scope != other.scope)
+
+
+def _content(arrival: Arrival, histories: Fold[bytes]) -> object:
+    head = (*arrival.request.tools, *arrival.request.system)
+    return histories[arrival.history.tail], [piece.any_key_order for piece in head]
+
+
+def _are_same(first: Arrival, second: Arrival, histories: Fold[bytes]) -> bool:
+    """Stubs, scrubbers and retries reuse ids, so nothing else may contradict them."""
+    one, other = first.request, second.request
+    if not _are_compatible(one, other):
+        return False
+    if are_two_sides(one, other):
+        return True
+    if one.reply_id and other.reply_id and one.reply_id != other.reply_id and one.format == other.format:
+        return False
+    # A copy may have been scrubbed of some words.
+    is_proven = one.usage and one.started and (one.usage, one.started) == (other.usage, other.started)
+    if one.has_body and other.has_body and one.blind_spots == other.blind_spots and not is_proven:
+        return _content(first, histories) == _content(second, histories)
+    return True
+
+
+def _joined_by_id(inputs: list[list[Arrival]]) -> Iterator[_Exchange]:
+    known: dict[bytes, list[_Exchange]] = {}
+    histories = Fold(b"", lambda before, node: digest(before, node.piece.any_key_order))
+    for number, arrivals in enumerate(inputs):
+        for index, arrival in enumerate(arrivals):
+            request = arrival.request
+            keys = request.ids or ((request.identity,) if request.identity else ())
+            exchange = _Exchange(arrival, (number, index), (request,))
+            for earlier in [each for key in keys for each in known.get(key, ())[-_CANDIDATES:]]:
+                if _are_same(earlier.kept, arrival, histories):
+                    earlier.absorb(exchange)
+                    exchange = earlier
+                    break
+            else:
+                yield exchange
+            for key in keys:
+                known.setdefault(key, []).append(exchange)
+
+
+def _match(earlier: _Exchange, later: _Exchange, clue: object) -> bool:
+    return (
+        earlier.place[0] != later.place[0]
+        and set(map(vantage, earlier.records)).isdisjoint(map(vantage, later.records))
+        and _are_compatible(earlier.kept.request, later.kept.request)
+        and all(could_be_one(one, other, clue) for one in earlier.records for other in later.records)
+    )
+
+
+def _joined_by_clues(exchanges: list[_Exchange]) -> Iterator[_Exchange]:
+    known: dict[object, list[_Exchange]] = {}
+    for exchange in sorted(exchanges, key=lambda each: each.kept.time):
+        its = list(clues(exchange.kept))
+        candidates = ((each, clue[0]) for clue in its for each in known.get(clue, ())[-_CANDIDATES:])
+        if earlier := next((each for each, clue in candidates if _match(each, exchange, clue)), None):
+            earlier.absorb(exchange)
+        else:
+            yield exchange
+        for clue in its:
+            known.setdefault(clue, []).append(earlier or exchange)
 
 
 def without_copies(inputs: list[list[Arrival]]) -> list[list[Arrival]]:
-    exchanges = _Exchanges(inputs)
-    for number, arrivals in enumerate(inputs):
-        for index, arrival in enumerate(arrivals):
-            exchanges.add((number, index), arrival)
-    return [[each for each in arrivals if each] for arrivals in exchanges.inputs]
+    exchanges = list(_joined_by_id(inputs))
+    if len(inputs) > 1 and len({vantage(each.request) for arrivals in inputs for each in arrivals}) > 1:
+        exchanges = list(_joined_by_clues(exchanges))
+    renaming = Renaming((each.kept.request, each.records) for each in exchanges if len(each.records) > 1)
+    kept: list[list[Arrival]] = [[] for _ in inputs]
+    for each in sorted(exchanges, key=attrgetter("place")):
+        kept[each.place[0]].append(renaming.apply(each.kept) if renaming else each.kept)
+    return kept

@@ -27,6 +27,9 @@ def _is_comparable(turn: Turn) -> bool:
     other = turn.compared
     if not (other and turn.is_whole and other.is_whole):
         return False
+    if turn.request.side and other.request.side and turn.request.side != other.request.side:
+        # What differs between the two sides of a gateway may be the gateway's doing.
+        return False
     return not (turn.request.blind_spots ^ other.request.blind_spots) & _ALTERS_TEXT
 
 
@@ -49,7 +52,7 @@ def _has_moved(turn: Turn, here: Destination, there: Destination) -> bool:
     if here.route and there.route and here.route != there.route:
         return True
     mine, theirs = turn.request, turn.compared.request
-    are_alike = mine.format == theirs.format and mine.has_url == theirs.has_url
+    are_alike = (mine.format, mine.has_url, mine.side) == (theirs.format, theirs.has_url, theirs.side)
     return are_alike and here.host != there.host
 
 
