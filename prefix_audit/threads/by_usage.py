@@ -4,7 +4,7 @@ A read of just what an earlier request stored is proof. Failing that, sizes and 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from prefix_audit import tolerances
 from prefix_audit.dialects.usage import Usage
@@ -41,12 +41,14 @@ def _could_continue(earlier: Usage, later: Usage) -> bool:
 
 
 class UsageLinker:
-    def __init__(self, arrivals: Iterable[Arrival]) -> None:
+    def __init__(self, arrivals: Sequence[Arrival]) -> None:
         # Gateways make up a session for each request that names none.
         self._uses = Counter(each.request.session for each in arrivals if not each.request.has_body)
         # The latest turn of each conversation, the oldest first.
         self._open: defaultdict[object, dict[str, Turn]] = defaultdict(dict)
         self._confirmed: set[str] = set()
+        routed = (each.request for each in arrivals if each.request.route and not each.request.has_body)
+        self._reads = {(self._sender(each), each.usage.read) for each in routed if each.usage}
 
     def _session(self, request: Fingerprint) -> str | None:
         return request.session if self._uses[request.session] > 1 else None
@@ -54,6 +56,13 @@ class UsageLinker:
     def _sender(self, request: Fingerprint) -> object:
         owner = request.owner
         return request.scope, self._session(request) or (owner.key, owner.user), request.agent, request.model
+
+    def _is_conversation(self, turn: Turn, usage: Usage, later: Fingerprint) -> bool:
+        """After a move the read proves nothing, but a return to that route reads what the turn stored."""
+        if turn.thread in self._confirmed:
+            return True
+        has_moved = later.route != turn.request.route
+        return has_moved and bool(usage.write) and (self._sender(later), stored_tokens(usage)) in self._reads
 
     def link(self, arrival: Arrival) -> Link:
         request, usage = arrival.request, arrival.request.usage
@@ -69,7 +78,7 @@ class UsageLinker:
             possible = [
                 (turn, its)
                 for turn, its in possible
-                if turn.thread in self._confirmed and arrival.time - turn.time <= ONE_HOUR
+                if self._is_conversation(turn, its, request) and arrival.time - turn.time <= ONE_HOUR
                 if usage.total <= (1 + _LARGEST_GROWTH) * its.total + (its.output or 0)
             ]
         if not possible:

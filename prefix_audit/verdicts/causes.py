@@ -47,6 +47,12 @@ class Miss(Struct, frozen=True):
         return self.reading.actual_hit is not None
 
     @property
+    def shares_cache(self) -> bool:
+        """That routes share a cache may be no more than assumed, and a recorded miss outweighs that."""
+        is_assumed = "routes_share_cache" in self.outcome.profile.uncertain
+        return self.outcome.shares_cache and not (is_assumed and self.is_recorded)
+
+    @property
     def evidence(self) -> Evidence:
         return "request" if self.is_comparable else "usage"
 
@@ -128,9 +134,7 @@ def _expired(miss: Miss) -> Cause | None:
 def _moved(miss: Miss) -> Cause | None:
     """A move outranks a change, unless the read shows that the new route held all up to that change."""
     first = next(iter(miss.changes), None)
-    is_assumed = "routes_share_cache" in miss.outcome.profile.uncertain
-    is_shared = miss.outcome.shares_cache and not (is_assumed and miss.is_recorded)
-    if not miss.has_moved or is_shared or (first and first.code in ("model_changed", "compaction")):
+    if not miss.has_moved or miss.shares_cache or (first and first.code in ("model_changed", "compaction")):
         return None
     if first and miss.read and miss.read >= first.offset - tolerances.ANCHORED_OFFSET.of(first.offset):
         is_elsewhere = miss.outcome.profile.name != miss.earlier.profile.name
@@ -240,7 +244,8 @@ def _unexplained(miss: Miss) -> Cause:
     request, before = miss.turn.request, miss.compared.request
     is_untimed = miss.outcome.prompt.ttl_seconds and None in (request.started, before.started)
     is_blind = not miss.is_comparable or is_untimed or request.blind_spots & _HIDES_CHANGES
-    return Cause("unknown" if is_blind else "provider_side", "usage")
+    hides_route = request.gateway and not request.route
+    return Cause("unknown" if is_blind or hides_route else "provider_side", "usage")
 
 
 def _with_compaction(miss: Miss) -> list[Change]:
@@ -299,7 +304,7 @@ def _explain_start(miss: Miss) -> tuple[Cause, list[str]]:
     ]
     # With nothing left to read, no change cost anything.
     is_gone = outcome.entry_state in ("expired", "never_stored") or (
-        miss.has_moved and not outcome.shares_cache
+        miss.has_moved and not (outcome.shares_cache if miss.read else miss.shares_cache)
     )
     further = [each.code for each in changes]
     if changes and not is_gone:

@@ -1,5 +1,6 @@
 """The fixes that can be replayed, and which of them would change a capture."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
@@ -54,10 +55,16 @@ STABILIZER = Fixes(
 
 def _on_first_routes(audit: Audit) -> Destinations:
     first: dict[object, Destination] = {}
+    # A gateway makes up a session for each request that names none.
+    uses = Counter(each.request.session for each in audit.judged if each.request.session)
+    sessions = [
+        each.request.session if uses[each.request.session or ""] > 1 else each.turn.thread
+        for each in audit.judged
+    ]
     return tuple(
         [
-            first.setdefault((each.request.session or each.turn.thread, each.request.model), each.destination)
-            for each in audit.judged
+            first.setdefault((session, each.request.model), each.destination)
+            for each, session in zip(audit.judged, sessions, strict=True)
         ]
     )
 

@@ -1,0 +1,1 @@
+"""Traffic behind a gateway: its routes, its owners and its two sides."""

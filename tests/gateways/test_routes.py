@@ -1,0 +1,45 @@
+"""A balancer that scatters conversations: the advice is sticky routing, and its prediction holds."""
+
+from itertools import combinations
+
+import pytest
+
+from tests.gateways.spend import input_tokens, read_tokens, spend_rows
+from tests.support import SHARED, needs_shared
+
+SHUFFLED, STICKY = SHARED / "gateway" / "shuffled", SHARED / "gateway" / "sticky"
+
+
+def assert_sticky_routing_comes_first(summary, twins_hit_rate):
+    first = summary["fixes"][0]
+    assert first["name"] == "sticky_routing" and "session_affinity" in first["how"]
+    assert first["hit_rate_before"] < twins_hit_rate - 0.05
+    assert first["after"]["hit_rate"] == pytest.approx(twins_hit_rate, abs=0.02)
+
+
+@pytest.mark.parametrize("has_sessions", [True, False])
+def test_usage_time_and_route_predict_the_sticky_twin(tool, has_sessions):
+    twin = spend_rows(is_sticky=True, has_sessions=has_sessions)
+    summary = tool.summary(spend_rows(is_sticky=False, has_sessions=has_sessions))
+    assert_sticky_routing_comes_first(summary, read_tokens(twin) / input_tokens(twin))
+    assert set(tool.reasons(twin)) == {None, "cold_start"}
+
+
+@needs_shared
+@pytest.mark.parametrize("log", ["payload", "spend", "upstream", "client"])
+def test_each_real_log_predicts_the_sticky_twin(tool, log):
+    twin = tool.summary(STICKY / f"{log}.jsonl.xz")
+    assert "route_changed" not in [each["code"] for each in twin["misses"]]
+    assert twin["totals"]["lost_usd"] < 0.1
+    assert_sticky_routing_comes_first(tool.summary(SHUFFLED / f"{log}.jsonl.xz"), twin["totals"]["hit_rate"])
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "logs", list(combinations(["client", "otlp", "payload", "spend", "upstream"], 2)), ids="+".join
+)
+def test_any_two_real_logs_give_one_bill(tool, logs):
+    summary = tool.summary(*(SHUFFLED / f"{log}.jsonl.xz" for log in logs))
+    assert (summary["totals"]["requests"], round(summary["totals"]["cost_usd"], 2)) == (93, 2.36)
+    assert [each["code"] for each in summary["misses"] if each["kind"] != "expected"] == ["route_changed"]
+    assert "model_changed" not in [each["code"] for each in summary["misses"]]
