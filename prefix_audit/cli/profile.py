@@ -9,7 +9,9 @@ from prefix_audit.cli.options import GROUPS, AuditOptions, CapturesOrTranscripts
 from prefix_audit.errors import AuditError
 from prefix_audit.privacy import samples as sample_store
 
-ProfileFormat = Literal["table", "json", "jsonl", "telemetry", "html", "markdown", "csv", "parquet"]
+ProfileFormat = Literal[
+    "table", "json", "jsonl", "telemetry", "html", "markdown", "csv", "parquet", "prometheus"
+]
 ReadableFormat = Literal["table", "json", "markdown"]
 
 

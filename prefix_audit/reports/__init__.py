@@ -24,6 +24,12 @@ def _html(analysis: Analysis, options: ReportOptions) -> Iterable[bytes]:
     return render(analysis)
 
 
+def _prometheus(analysis: Analysis, options: ReportOptions) -> Iterable[bytes]:
+    from prefix_audit.reports.prometheus import as_prometheus
+
+    return as_prometheus(analysis, options)
+
+
 def _readable(describe: Callable[[Any, ReportOptions], Document]) -> dict[str, Writer]:
     return {
         "table": lambda result, options: terminal.render(describe(result, options), options),
@@ -41,6 +47,7 @@ WRITERS: dict[str, dict[str, Writer]] = {
         "html": _html,
         "csv": tables.as_csv,
         "parquet": tables.as_parquet,
+        "prometheus": _prometheus,
     },
     "diff": _readable(diff.describe),
     "simulate": _readable(simulate.describe),
