@@ -68,6 +68,19 @@ def _diff_redacted(sides: _Sides, inputs: _Inputs, setup: "Setup") -> "Diff | No
     return diff_redacted([each[0] for each in picked], both.setup)
 
 
+def _diff_captures(session: "Session", *captures: list["Input"]) -> "Comparison":
+    before, after = map(session.profile, captures)
+    from prefix_audit.diff.gateway import TwoSides, all_exchanges, could_be_two_sides
+    from prefix_audit.pipeline import run_audit
+    from prefix_audit.results.analysis import Analysis, Comparison
+
+    if could_be_two_sides(before.audit, after.audit):
+        both = Analysis(run_audit([*captures[0], *captures[1]], session.setup), before.filters)
+        if gateway := all_exchanges(both.ledger):
+            return TwoSides(before.summary, after.summary, gateway)
+    return Comparison(before.summary, after.summary)
+
+
 def _compare(session: "Session", arguments: tuple[str, str]) -> "Diff | Comparison":
     from prefix_audit.redaction.file import is_redacted
 
@@ -89,10 +102,7 @@ def _compare(session: "Session", arguments: tuple[str, str]) -> "Diff | Comparis
         raise AuditError(
             "one side is a single request and the other a whole capture", "give both a :LINE, or neither"
         )
-    before, after = (session.profile(inputs[_file_of(path)]).summary for path, _ in sides)
-    from prefix_audit.results.analysis import Comparison
-
-    return Comparison(before, after)
+    return _diff_captures(session, *(inputs[_file_of(path)] for path, _ in sides))
 
 
 @command
@@ -112,6 +122,7 @@ def diff(
     prefix-audit diff turn1.json turn2.json
     prefix-audit diff captures.jsonl:13 captures.jsonl:14 --reveal text
     prefix-audit diff before.jsonl after.jsonl
+    prefix-audit diff client.jsonl upstream.jsonl
     """
     from prefix_audit.cli.output import choose_format
     from prefix_audit.cli.session import Session

@@ -15,6 +15,7 @@ from prefix_audit.captures.exchange import Exchange, Skipped, Source
 from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader
 from prefix_audit.captures.reply import Reply
+from prefix_audit.diff.gateway import OneExchange, one_exchange
 from prefix_audit.diff.segments import SegmentChange, SegmentDiffer, Side
 from prefix_audit.errors import AuditError, BadRecordError
 from prefix_audit.fingerprints.builder import fingerprint_exchanges
@@ -77,10 +78,12 @@ class Diff(Struct, kw_only=True):
     shared_tokens_if_stabilized: int | None
     changes: list[SegmentChange]
     wire_changes: list[WireChange]
+    # Set where the two are one exchange on both sides of a gateway. Neither then misses the other's cache.
+    gateway: OneExchange | None
 
     @property
     def has_change(self) -> bool:
-        return bool(self.changes) or any(
+        return bool(self.changes or (self.gateway and self.gateway.alterations)) or any(
             not (self.conditional and each.segment == ATTRIBUTION) for each in self.wire_changes
         )
 
@@ -133,7 +136,7 @@ def _fingerprint(pair: tuple[Exchange, Exchange], setup: Setup, executor: Execut
     return executor.submit(fingerprint_exchanges, sent, structs.replace(setup.read, is_strict=False))
 
 
-def _compared(shards: Sequence[Shard], setup: Setup) -> Judged:
+def _compared(shards: Sequence[Shard], setup: Setup) -> Sequence[Judged]:
     for skipped in (each for shard in shards for each in shard.tally.skipped):
         raise AuditError(f"{skipped.source}: {skipped.reason}")
     pair = compare(shards, setup)
@@ -141,7 +144,12 @@ def _compared(shards: Sequence[Shard], setup: Setup) -> Judged:
         raise AuditError(
             f"{each.request.source}: the capture does not hold this request whole, so it cannot be compared"
         )
-    return pair[1]
+    if pair[0].destination.provider != pair[1].destination.provider and (
+        sides := one_exchange(pair, setup.prices)
+    ):
+        # Only one cache saw the exchange, so one provider's rules lay out both sides.
+        return compare(shards, structs.replace(setup, provider=sides.provider))
+    return pair
 
 
 def _breaking_change(judged: Judged) -> Change | None:
@@ -174,7 +182,7 @@ def _stabilized(
 
     try:
         shard = _fingerprint((rewritten(pair[0]), rewritten(pair[1])), setup, executor).result()
-        second = _compared([shard], structs.replace(setup, provider=judged.destination.provider))
+        second = _compared([shard], structs.replace(setup, provider=judged.destination.provider))[1]
     except (AuditError, BadRecordError):
         return None
     return not second.changes, _shared_tokens(second)
@@ -218,9 +226,10 @@ def diff_requests(before: Exchange, after: Exchange, setup: Setup) -> Diff:
         setup.execution.meanwhile()
         if dig(before.body, "tools") != dig(after.body, "tools"):
             import_module("deepdiff")
-        second = _compared([shard.result()], setup)
+        pair = _compared([shard.result()], setup)
+        second = pair[1]
         cure = _stabilized((before, after), second, setup, executor) if second.changes else None
-    return _diff(second, (Texts(before), Texts(after)), cure, setup)
+    return _diff(pair, (Texts(before), Texts(after)), cure, setup)
 
 
 def diff_redacted(pair: Sequence[Shard], setup: Setup) -> Diff:
@@ -229,15 +238,20 @@ def diff_redacted(pair: Sequence[Shard], setup: Setup) -> Diff:
 
 
 def _diff(
-    second: Judged, texts: tuple[Texts | None, Texts | None], cure: tuple[bool, int] | None, setup: Setup
+    pair: Sequence[Judged],
+    texts: tuple[Texts | None, Texts | None],
+    cure: tuple[bool, int] | None,
+    setup: Setup,
 ) -> Diff:
+    second, gateway = pair[1], one_exchange(pair, setup.prices)
     assert second.earlier and second.outcome and second.verdict and second.turn.compared
     old, new, verdict = second.earlier.prompt, second.outcome.prompt, second.verdict
     layout, namer = Accountant().layout, setup.read.namer
     differ = SegmentDiffer(Side(old, layout(old), texts[0]), Side(new, layout(new), texts[1]), namer)
     change = _breaking_change(second)
     reason = change.code if change else verdict.reason if verdict.reason in _MECHANICS else None
-    is_judged = reason == verdict.reason
+    reason = None if gateway else reason
+    is_judged = reason == verdict.reason and not gateway
     is_appended = not any(each.is_in_dialogue for each in second.changes)
     return Diff(
         key_id=namer.key_id,
@@ -255,7 +269,7 @@ def _diff(
         miss_reason=reason,
         remedy=reason and remedy_for(reason, second),
         conditional=_is_conditional(second, reason),
-        first_change=first_change(change or verdict.first_change),
+        first_change=first_change(change if gateway else change or verdict.first_change),
         shared_tokens=_shared_tokens(second),
         lost_tokens=verdict.lost_tokens if is_judged else None if reason else 0,
         lost_usd=lost_usd(second, setup.prices) if is_judged else None,
@@ -263,4 +277,5 @@ def _diff(
         shared_tokens_if_stabilized=cure[1] if cure else None,
         changes=_canonical_changes(differ, second),
         wire_changes=[_wire_change(differ, each) for each in second.changes],
+        gateway=gateway,
     )

@@ -108,7 +108,7 @@ def lay_out_again(
             laid.append(None)
             continue
         usage, profile, prompt = turn.request.usage, destination.profile, was.prompt
-        if not (is_laid_alike and profile is was.profile):
+        if not (is_laid_alike and profile is was.profile) or path is turn.client_side:
             prompt = view(profile, turn.request.model).prompt(path.request, path.history)
             prompt.scale = scale_like(prompt, was.prompt)
         # Only Anthropic's markers choose their own lifetime.

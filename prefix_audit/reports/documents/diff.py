@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from prefix_audit.codes import CAUSES
+from prefix_audit.diff.gateway import TwoSides
 from prefix_audit.diff.requests import Diff
 from prefix_audit.diff.segments import SegmentChange
-from prefix_audit.reports.documents import phrases
+from prefix_audit.reports.documents import gateway, phrases
 from prefix_audit.reports.documents.model import Document, Heading, Item, Line, Table
 from prefix_audit.reports.documents.phrases import UNKNOWN, dollars, percent, tokens
 from prefix_audit.reports.options import ReportOptions
@@ -73,8 +74,7 @@ def _requests(diff: Diff, options: ReportOptions) -> Document:
         Line(f"{diff.before} -> {diff.after}", "strong"),
         Line(f"Provider: {diff.provider} ({diff.provider_reason})"),
         Line(f"Tokens: {' -> '.join(sizes)} ({diff.token_delta:+,}{appended})"),
-        Heading("Cache"),
-        *_break(diff),
+        *(gateway.one_exchange(diff.gateway) if diff.gateway else [Heading("Cache"), *_break(diff)]),
         Heading("Changed segments, after stabilizing"),
         *(map(_change_item, diff.changes[:_MOST_CHANGES]) if diff.changes else [Line("None.")]),
     ]
@@ -128,6 +128,7 @@ def _captures(comparison: Comparison) -> Document:
     parts: Document = []
     for title, summary in zip(("Before", "After"), sides, strict=True):
         parts += [Heading(title), *phrases.what_was_read(summary)]
+    parts += gateway.all_exchanges(comparison.gateway) if isinstance(comparison, TwoSides) else []
     parts += [Heading("Totals"), Table(headers, list(_total_rows(before, after)))]
     old, new = ({each.title: each.mean_tokens for each in side.buckets} for side in sides)
     if old or new:
