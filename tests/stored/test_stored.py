@@ -103,3 +103,16 @@ def test_a_debug_sample_stays_until_it_expires(tool, hours_left):
     tool.write(load(V1 / "sample.json") | {"expires_at": expiry}, path)
     tool.run("profile", *CAPTURE)
     assert path.exists() == (hours_left > 0)
+
+
+def test_a_redacted_file_gives_its_captures_verdicts(tool, monkeypatch):
+    def verdicts(*arguments):
+        fields = "miss_reason", "first_change", "lost_tokens", "lost_usd", "expected_read_tokens"
+        return [[each["cache"][field] for field in fields] for each in tool.records(*arguments)]
+
+    expected, redacted = verdicts(Path(CAPTURE[0]), *CAPTURE[1:]), V1 / "capture.redacted"
+    assert len({each[0] for each in expected}) > 2
+    # The key still gives the same digests, so each request is found to be a copy.
+    assert verdicts(redacted, *CAPTURE) == expected
+    monkeypatch.setenv("PREFIX_AUDIT_KEY", "another")
+    assert verdicts(redacted) == expected
