@@ -1,6 +1,9 @@
 """JSON and hashing helpers shared by every layer."""
 
-from typing import Any, AnyStr
+from collections.abc import Iterable, Sequence
+from itertools import compress, count
+from operator import ne
+from typing import Any
 
 import msgspec
 import orjson
@@ -18,6 +21,13 @@ class SharedList(list[Any]):
 
     __slots__ = ("notes",)
     notes: list[Any]
+
+
+class SharedItem(dict[str, Any]):
+    """An item that may recur anywhere in a later array. `note` is what a consumer derived from it alone."""
+
+    __slots__ = ("note",)
+    note: Any
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -50,10 +60,14 @@ def digest(*values: bytes) -> bytes:
     return xxh3_128_digest(b"\0".join(values))
 
 
-def common_length(one: AnyStr, other: AnyStr) -> int:
-    """The length of the prefix that two strings share."""
-    differences = (at for at, (mine, theirs) in enumerate(zip(one, other, strict=False)) if mine != theirs)
-    return next(differences, min(len(one), len(other)))
+def digests(start: bytes, values: Iterable[bytes]) -> list[bytes]:
+    """A chain: each is the `digest` of the one before it and a value."""
+    return [start := xxh3_128_digest(start + b"\0" + value) for value in values]
+
+
+def common_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """The length of the prefix that two sequences share."""
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
 
 
 def exact_json(value: Any) -> bytes:

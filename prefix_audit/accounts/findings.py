@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from prefix_audit.cache.profiles import Profile
-from prefix_audit.cache.tree import ROOT, Fold, Node
+from prefix_audit.cache.tree import ROOT, Node, Run, RunFold
 from prefix_audit.codes import FINDINGS, Severity
 from prefix_audit.fingerprints.types import Form, Piece
 from prefix_audit.prefix.ir import SYSTEM_ROLES, may_follow
@@ -52,27 +52,31 @@ class _Messages(NamedTuple):
     suspects: tuple[Node, ...] = ()
 
 
-def _check_message(profile: Profile, has_ordered_roles: bool, state: _Messages, node: Node) -> _Messages:
-    piece = node.piece
-    if piece.kind == ATTRIBUTION or piece.reserved_words:
-        state = state._replace(suspects=(*state.suspects, node)[:_MOST_PATHS])
-    if not piece.opens_message:
-        return state
-    is_refused, index = piece.role not in profile.allowed_message_roles, node.message
-    if has_ordered_roles and piece.form != Form.SILENT and not is_refused:
-        ends_in_server_tool = node.parent is not ROOT and node.parent.piece.form == Form.OTHER
-        is_refused = not may_follow(state.role, piece.role) and not (
-            state.role == "assistant" and ends_in_server_tool
-        )
-        index = index if piece.role == "system" else state.latest_system
-    if is_refused and index not in state.refused:
-        state = state._replace(
-            refused_count=state.refused_count + 1, refused=(*state.refused, index)[:_MOST_PATHS]
-        )
-    if piece.role in SYSTEM_ROLES:
-        first = node.message if state.first_system is None else state.first_system
-        state = state._replace(first_system=first, latest_system=node.message)
-    return state if piece.form == Form.SILENT else state._replace(role=piece.role)
+def _check_messages(profile: Profile, has_ordered_roles: bool, state: _Messages, run: Run) -> _Messages:
+    before, latest_system, refused_count, refused, first_system, suspects = state
+    allowed, silent = profile.allowed_message_roles, Form.SILENT
+    for at, piece in enumerate(run.pieces):
+        if piece.kind == ATTRIBUTION or piece.reserved_words:
+            suspects = (*suspects, run.node(at))[:_MOST_PATHS]
+        if not piece.opens_message:
+            continue
+        role, is_shown = piece.role, piece.form != silent
+        is_misplaced = has_ordered_roles and is_shown and not may_follow(before, role)
+        if role not in allowed or (
+            is_misplaced and not (before == "assistant" and _follows_server_tool(run, at))
+        ):
+            index = run.messages[at] if role == "system" or role not in allowed else latest_system
+            if index not in refused:
+                refused_count, refused = refused_count + 1, (*refused, index)[:_MOST_PATHS]
+        if role in SYSTEM_ROLES:
+            latest_system = run.messages[at]
+            first_system = latest_system if first_system is None else first_system
+        before = role if is_shown else before
+    return _Messages(before, latest_system, refused_count, refused, first_system, suspects)
+
+
+def _follows_server_tool(run: Run, at: int) -> bool:
+    return run.node(at - 1).piece.form == Form.OTHER
 
 
 def _check_tools(tools: tuple[Piece, ...], profile: Profile) -> list[Found]:
@@ -80,7 +84,7 @@ def _check_tools(tools: tuple[Piece, ...], profile: Profile) -> list[Found]:
     invalid = [
         tool for tool in tools if longest and (tool.has_odd_tool_name or tool.tool_name_length > longest)
     ]
-    return [("invalid_tool_name", tool.place) for tool in invalid[:_MOST_PATHS]]
+    return [("invalid_tool_name", tool.place_among(tools)) for tool in invalid[:_MOST_PATHS]]
 
 
 def _check_system(system: tuple[Piece, ...], profile: Profile) -> list[Found]:
@@ -134,7 +138,7 @@ def _check_waste(turn: Turn, outcome: Outcome, dynamic: list[Node]) -> Iterator[
     if last and reply is not ROOT and prompt.position(reply) > reach and turn.previous:
         uncached = prompt.size(reply) - prompt.size(last)
         if uncached >= _NOTABLE_TOKENS and not turn.is_bare_summary_call:
-            yield "uncached_tail", path_of(last, key)
+            yield "uncached_tail", path_of(last, prompt.head, key)
 
 
 def _check_against_earlier(judged: Judged, outcome: Outcome) -> Iterator[Found]:
@@ -150,7 +154,7 @@ def _check_against_earlier(judged: Judged, outcome: Outcome) -> Iterator[Found]:
             and earlier.prompt.partition == prompt.partition
         )
         if is_shared and prompt.size(opening) - outcome.lookup.read >= 2 * _NOTABLE_TOKENS:
-            yield "shared_prefix_unmarked", path_of(opening, key)
+            yield "shared_prefix_unmarked", path_of(opening, prompt.head, key)
     if judged.verdict.reason == "provider_side":
         if (
             outcome.profile.anthropic_version.startswith("vertex")
@@ -159,7 +163,7 @@ def _check_against_earlier(judged: Judged, outcome: Outcome) -> Iterator[Found]:
             yield "messages_before_prefix", key
         for node, _ in earlier.prompt.breakpoints[-1:]:
             if node.piece.role == "system":
-                yield "marker_on_system_message", path_of(node, key)
+                yield "marker_on_system_message", path_of(node, earlier.prompt.head, key)
 
 
 def called_tools(pieces: set[Piece]) -> set[str]:
@@ -169,7 +173,7 @@ def called_tools(pieces: set[Piece]) -> set[str]:
 class Inspector:
     def __init__(self, turns: Sequence[Turn], pieces: set[Piece]) -> None:
         self._called = called_tools(pieces)
-        self._messages = cache(lambda *target: Fold(_Messages(), partial(_check_message, *target)))
+        self._messages = cache(lambda *target: RunFold(_Messages(), partial(_check_messages, *target)))
         self._check_tools, self._check_system = cache(_check_tools), cache(_check_system)
         self._sessions_by_key: defaultdict[bytes, set[str]] = defaultdict(set)
         for request in (turn.request for turn in turns if turn.request.settings.cache_key):
@@ -181,7 +185,7 @@ class Inspector:
             tool for tool in outcome.prompt.head.tools if tool.kind == MCP and tool.tool not in self._called
         )
         if self._called and (first := next(unused, None)):
-            yield "unused_tools", first.place
+            yield "unused_tools", first.place_among(turn.request.tools)
         if (
             outcome.profile.uses_cache_key
             and len(self._sessions_by_key[turn.request.settings.cache_key] - {""}) > 1
@@ -216,9 +220,9 @@ class Inspector:
         ]
         for node in messages.suspects:
             if set(node.piece.reserved_words).intersection(profile.reserved_keywords):
-                found.append(("reserved_keyword", path_of(node, key)))
+                found.append(("reserved_keyword", path_of(node, outcome.prompt.head, key)))
             elif node.piece.kind == ATTRIBUTION:
-                found.append(("attribution_block_displaced", path_of(node, key)))
+                found.append(("attribution_block_displaced", path_of(node, outcome.prompt.head, key)))
         if request.invalid_unicode_at:
             found.append(("invalid_unicode", request.invalid_unicode_at))
         attributions = [piece.place for piece in request.system if piece.kind == ATTRIBUTION]

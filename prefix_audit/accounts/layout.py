@@ -1,19 +1,23 @@
 """Account a prompt's tokens to leaf segments, so that they sum exactly to its total."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property, reduce
+from itertools import count
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from prefix_audit.cache.prompt import Prompt
-from prefix_audit.cache.tree import Fold, Node
+from prefix_audit.cache.prompt import Head, Prompt
+from prefix_audit.cache.tree import Run, RunFold
 from prefix_audit.fingerprints.types import Form, Piece
 from prefix_audit.jsonio import digest
 from prefix_audit.prefix import segments as kinds
 
 KEY_TYPES = ("system", "tools", "mcp", "project_context")
 _TOOLS, _OPENING, _APPENDED = range(3)
+_RANKS = {kind: rank for rank, kind in enumerate(kinds.KINDS)}
+# Tokens and a digest, by kind, label and zone.
+_Parts = dict[tuple[str, str, int], tuple[int, bytes]]
 
 
 class Leaf(NamedTuple):
@@ -27,34 +31,41 @@ class Leaf(NamedTuple):
         return kinds.segment_id(self.kind, self.label)
 
 
-class _Context(Struct, eq=False):
+class _Context(Struct, eq=False, dict=True):
     """Everything on a path but the conversation itself. Paths that add none share one."""
 
-    parts: dict[tuple[str, str, int], tuple[int, bytes]]
+    parts: _Parts
     # The opening ends at the first reply, unless that reply was kept through a compaction.
     is_opening: bool = True
     awaits_context: bool = False
 
+    @cached_property
+    def closed(self) -> "_Context":
+        return _Context(self.parts, is_opening=False)
 
-def _add(
-    parts: dict[tuple[str, str, int], tuple[int, bytes]], key: tuple[str, str, int], tokens: int, value: bytes
-) -> None:
+
+def _add(parts: _Parts, key: tuple[str, str, int], tokens: int, value: bytes) -> None:
     before, earlier = parts.get(key, (0, b""))
-    if key[2] == _TOOLS:
-        # A sum, so that the order of tools does not count.
-        value = ((int.from_bytes(earlier) + int.from_bytes(value)) % 2**128).to_bytes(16)
-    parts[key] = before + tokens, value if key[2] == _TOOLS else digest(earlier, value)
+    parts[key] = before + tokens, digest(earlier, value)
 
 
-def _extend(context: _Context, node: Node) -> _Context:
-    piece = node.piece
+def _tool_parts(tools: frozenset[Piece]) -> _Parts:
+    """The digests are summed, so that the order of tools does not count."""
+    sums: dict[tuple[str, str, int], tuple[int, int]] = {}
+    for tool in tools:
+        tokens, value = sums.get(key := (tool.kind, tool.label, _TOOLS), (0, 0))
+        sums[key] = tokens + tool.tokens, (value + int.from_bytes(tool.canonical)) % 2**128
+    return {key: (tokens, value.to_bytes(16)) for key, (tokens, value) in sums.items()}
+
+
+def _extend(context: _Context, piece: Piece) -> _Context:
     if piece.kind == kinds.HISTORY:
         if context.is_opening and piece.form == Form.SUMMARY:
             return _Context(context.parts, awaits_context=True)
         ends_opening = context.is_opening and piece.role == "assistant" and not context.awaits_context
-        return _Context(context.parts, is_opening=False) if ends_opening else context
+        return context.closed if ends_opening else context
     parts = dict(context.parts)
-    zone = _TOOLS if piece.form == Form.TOOL else _OPENING if context.is_opening else _APPENDED
+    zone = _OPENING if context.is_opening else _APPENDED
     if piece.kind == kinds.ATTRIBUTION:
         _add(parts, (piece.kind, "", _APPENDED), piece.tokens, piece.content)
     else:
@@ -101,14 +112,13 @@ def _layout(head: _Context, tail: _Context) -> Layout:
     parts = sorted([*head.parts.items(), *tail.parts.items()], key=lambda part: part[0][2])
     opening = _leaves(part for part in parts if part[0][2] != _APPENDED)
     text = _leaves(part for part in parts if part[0][2] == _OPENING)
-    order = list(kinds.KINDS)
-    return Layout(
-        tuple(sorted(_leaves(parts).values(), key=lambda leaf: order.index(leaf.kind))), opening, text
-    )
+    return Layout(tuple(sorted(_leaves(parts).values(), key=lambda leaf: _RANKS[leaf.kind])), opening, text)
 
 
 def _scaled(layout: Layout, scale: float) -> tuple[tuple[Leaf, ...], dict[str, int], int]:
-    leaves = tuple(leaf._replace(tokens=int(leaf.tokens * scale)) for leaf in layout.leaves)
+    leaves = tuple(
+        [Leaf(kind, label, int(size * scale), value) for kind, label, size, value in layout.leaves]
+    )
     buckets = dict.fromkeys((*kinds.BUCKETS, *kinds.SUB_BUCKETS.values()), 0)
     for leaf in leaves:
         buckets[kinds.bucket_of(leaf.kind)] += leaf.tokens
@@ -119,11 +129,24 @@ def _scaled(layout: Layout, scale: float) -> tuple[tuple[Leaf, ...], dict[str, i
 
 class Accountant:
     def __init__(self) -> None:
-        self._contexts = Fold(_Context({}), _extend)
+        self._empty, self._extend, self._tool_parts = _Context({}), cache(_extend), cache(_tool_parts)
+        self._heads, self._histories = cache(self._head), RunFold(self._empty, self._advance)
         self._layout, self._scaled = cache(_layout), cache(_scaled)
 
+    def _advance(self, context: _Context, run: Run) -> _Context:
+        for piece in run.pieces:
+            if context.is_opening or piece.kind != kinds.HISTORY:
+                context = self._extend(context, piece)
+        return context
+
+    def _head(self, head: Head) -> _Context:
+        ranks = dict(zip(dict.fromkeys([tool.label for tool in head.tools]), count()))
+        tools = sorted(self._tool_parts(frozenset(head.tools)).items(), key=lambda part: ranks[part[0][1]])
+        text = reduce(self._extend, [node.piece for node in head.text_nodes()], self._empty)
+        return _Context(dict(tools) | text.parts)
+
     def layout(self, prompt: Prompt) -> Layout:
-        return self._layout(self._contexts[prompt.head.node], self._contexts[prompt.tail])
+        return self._layout(self._heads(prompt.head), self._histories[prompt.tail])
 
     def accounts(self, prompt: Prompt) -> Accounts:
         layout, tail, scale = self.layout(prompt), prompt.tail, prompt.scale

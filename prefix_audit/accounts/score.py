@@ -1,14 +1,14 @@
 """The stability score: 100 less five weighted terms, each from 0 to 1."""
 
 from functools import lru_cache
-from operator import mul
+from operator import mul, ne
 
 from msgspec import Struct, structs
 
 from prefix_audit import codes
 from prefix_audit.accounts.layout import Accounts, Layout
 from prefix_audit.cache.prompt import Head, Prompt
-from prefix_audit.cache.tree import ROOT, Node
+from prefix_audit.cache.tree import Node
 from prefix_audit.fingerprints.types import Piece
 from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY
 from prefix_audit.replay.run import Outcome
@@ -73,16 +73,14 @@ def measure_churn(judged: Judged, prompt: Prompt, accounts: Accounts, earlier: L
 @lru_cache(maxsize=256)
 def _ordering(before: tuple[Piece, ...], after: tuple[Piece, ...]) -> float:
     """The share of the tools in both requests whose rank among them changed."""
-    common = {tool.tool for tool in before} & {tool.tool for tool in after}
-    old, new = (
-        list(dict.fromkeys(tool.tool for tool in tools if tool.tool in common)) for tools in (before, after)
-    )
-    return sum(was != now for was, now in zip(old, new, strict=True)) / max(len(common), 1)
+    old, new = (dict.fromkeys([tool.tool for tool in tools]) for tools in (before, after))
+    kept = list(filter(new.__contains__, old))
+    return sum(map(ne, kept, filter(old.__contains__, new))) / max(len(kept), 1)
 
 
 @lru_cache(maxsize=256)
 def _suspects(head: Head) -> list[Node]:
-    return [node for node in head.node.below(ROOT) if node.piece.is_dynamic or node.piece.kind == ATTRIBUTION]
+    return [node for node in head.text_nodes() if node.piece.is_dynamic or node.piece.kind == ATTRIBUTION]
 
 
 def dynamic_nodes(judged: Judged, prompt: Prompt) -> list[Node]:

@@ -25,6 +25,14 @@ class Head(Struct, eq=False):
     breakpoints: tuple[Breakpoint, ...]
     # Where the stable part ends, if dynamic lines were moved behind it.
     stable_end: Node
+    # With those that the backend leaves out.
+    sent_tools: tuple[Piece, ...]
+    # How many pieces of text come before the tools.
+    before_tools: int
+
+    def text_nodes(self) -> list[Node]:
+        end, first = self.node, self.before_tools
+        return [*end.ancestor(first).below(ROOT), *end.below(end.ancestor(first + len(self.tools)))]
 
 
 class Scale(Struct, frozen=True):

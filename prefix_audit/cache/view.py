@@ -1,19 +1,23 @@
 """Lay a fingerprinted request out as one backend would, with or without fixes applied."""
 
 from bisect import bisect_left
+from functools import cache, partial
+from itertools import filterfalse
 from typing import NamedTuple
 
 from msgspec import Struct, structs
 
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Breakpoint, Head, Keys, Prompt
-from prefix_audit.cache.tree import ROOT, Fold, Node, Tree
+from prefix_audit.cache.tree import HEAD, ROOT, Node, Run, RunFold, Tree
 from prefix_audit.fingerprints.types import Fingerprint, Form, Marker, Piece
 from prefix_audit.jsonio import digest
 from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import FIVE_MINUTES, SYSTEM_ROLES
 from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY, MCP
 from prefix_audit.tolerances import ESTIMATED_OFFSET
+
+_PLAIN_REPLY_FORMS, _RESULT = frozenset({Form.TEXT, Form.CALL, Form.THINKING}), Form.RESULT
 
 
 class Fixes(Struct, frozen=True):
@@ -64,8 +68,12 @@ class View:
         self._partitions: dict[object, tuple[bytes, Keys, bytes]] = {}
         self._heads: dict[object, Head] = {}
         self._rewired: dict[tuple[Piece, bytes], Piece] = {}
-        self._whole = Fold(_Viewed(), self._step)
-        self._stripped = Fold(_Viewed(), lambda state, node: self._step(state, node, strips_thinking=True))
+        self._whole = RunFold(_Viewed(), self._advance)
+        self._stripped = RunFold(_Viewed(), partial(self._advance, strips_thinking=True))
+        self._dropped_tools = cache(lambda tools: set(filter(self._is_dropped, tools)))
+        later_system = "in_place" if fixes.keeps_system_messages_in_place else profile.later_system
+        self._hoists = later_system == "hoisted"
+        self._moved_roles = () if later_system == "in_place" else SYSTEM_ROLES
 
     def prompt(self, request: Fingerprint, history: History) -> Prompt:
         profile, settings = self._profile, request.settings
@@ -170,24 +178,39 @@ class View:
             return not self._profile.defers_tools
         return piece.form == Form.SILENT or (piece.kind == ATTRIBUTION and fixes.strips_attribution)
 
-    def _step(self, state: _Viewed, sent: Node, *, strips_thinking: bool = False) -> _Viewed:
-        piece, child = sent.piece, self._tree.child
-        if self._is_dropped(piece):
-            return state
-        later_system = (
-            "in_place" if self._fixes.keeps_system_messages_in_place else self._profile.later_system
-        )
-        if piece.role in SYSTEM_ROLES and later_system != "in_place":
-            return state._replace(hoisted=(*state.hoisted, piece)) if later_system == "hoisted" else state
-        node, unthinking, hoisted, latest_prompt, before_first = (
-            _Viewed() if piece.form == Form.COMPACTION else state
-        )
-        if piece.role == "user" and piece.kind == HISTORY and piece.form != Form.RESULT:
-            node, latest_prompt = unthinking if strips_thinking else node, sent.depth
-            before_first = before_first or node
-        if strips_thinking and piece.form != Form.THINKING:
-            unthinking = child(unthinking, piece, sent.message)
-        return _Viewed(child(node, piece, sent.message), unthinking, hoisted, latest_prompt, before_first)
+    def _advance(self, state: _Viewed, run: Run, *, strips_thinking: bool = False) -> _Viewed:
+        node, unthinking, hoisted, latest_prompt, before_first = state
+        # What is yet to be put below those two nodes, as places in the run.
+        kept: list[int] = []
+        bare: list[int] = []
+        for at, piece in enumerate(run.pieces):
+            form = piece.form
+            # Most of a history is replies and tool results, which every backend keeps as they are.
+            is_reply = piece.role == "assistant" and form in _PLAIN_REPLY_FORMS
+            if not (is_reply or (form == _RESULT and piece.kind == HISTORY)):
+                if self._is_dropped(piece):
+                    continue
+                if piece.role in self._moved_roles:
+                    hoisted += (piece,) if self._hoists else ()
+                    continue
+                if form == Form.COMPACTION:
+                    (node, unthinking, hoisted, latest_prompt, before_first), kept, bare = _Viewed(), [], []
+                if piece.role == "user" and piece.kind == HISTORY:
+                    latest_prompt = run.start.depth + 1 + at
+                    node, kept = (unthinking, bare[:]) if strips_thinking else (node, kept)
+                    before_first = before_first or self._below(node, run, kept)
+            kept.append(at)
+            if strips_thinking and form != Form.THINKING:
+                bare.append(at)
+        node, unthinking = self._below(node, run, kept), self._below(unthinking, run, bare)
+        return _Viewed(node, unthinking, hoisted, latest_prompt, before_first)
+
+    def _below(self, node: Node, run: Run, kept: list[int]) -> Node:
+        if not kept:
+            return node
+        if node is run.start and len(kept) == len(run.pieces):
+            return run.end
+        return self._tree.extend(node, [run.pieces[at] for at in kept], [run.messages[at] for at in kept])
 
     def _with_wire(self, piece: Piece, wire: bytes) -> Piece:
         if (piece, wire) not in self._rewired:
@@ -227,7 +250,8 @@ class View:
         key = request.tools, system, request.head_markers
         if head := self._heads.get(key):
             return head
-        tools = tuple(tool for tool in request.tools if not self._is_dropped(tool))
+        dropped = self._dropped_tools(frozenset(request.tools))
+        tools = tuple(filterfalse(dropped.__contains__, request.tools)) if dropped else request.tools
         if self._fixes.stabilizes_tools:
             ordered = sorted(tools, key=lambda tool: (tool.label, tool.tool, tool.canonical))
             tools = tuple(self._with_wire(tool, tool.canonical) for tool in ordered)
@@ -237,20 +261,23 @@ class View:
             if self._fixes.moves_dynamic_values and each.is_dynamic and each.kind != ATTRIBUTION
         ]
         stable = [piece for piece in system if piece not in moved]
-        pieces = [*tools, *stable] if self._profile.tools_first else [*stable, *tools]
-        nodes = [ROOT, *self._tree.chain([*map(self._tidied, pieces), *moved])]
-        node_of = dict(zip(pieces, nodes[1:], strict=False))
-        # A marker on something that was left out falls on the piece before it.
-        at, marked = ROOT, {marker.at: marker.ttl_seconds for marker in request.head_markers}
-        last_tool = node_of[tools[-1]] if tools else ROOT
-        breakpoints = []
-        for piece in (*request.tools, *request.system):
-            at = (
-                last_tool
-                if piece.form == Form.TOOL and self._fixes.stabilizes_tools
-                else node_of.get(piece, at)
-            )
-            if piece in marked:
-                breakpoints.append(Breakpoint(at, marked[piece]))
-        head = self._heads[key] = Head(nodes[-1], tools, system, tuple(breakpoints), nodes[len(pieces)])
-        return head
+        tidied, tools_first = list(map(self._tidied, stable)), self._profile.tools_first
+        pieces = [*tools, *stable] if tools_first else [*stable, *tools]
+        laid_out = [*tools, *tidied, *moved] if tools_first else [*tidied, *tools, *moved]
+        end = self._tree.extend(ROOT, laid_out, [HEAD] * len(laid_out))
+
+        def marked(sent: tuple[Piece, ...]) -> Node:
+            """A marker on something that was left out falls on the piece before it."""
+            for piece in reversed(sent):
+                if piece.form == Form.TOOL and self._fixes.stabilizes_tools:
+                    return end.ancestor(pieces.index(tools[-1]) + 1) if tools else ROOT
+                if piece not in dropped and piece in pieces:
+                    return end.ancestor(pieces.index(piece) + 1)
+            return ROOT
+
+        sent = request.tools + request.system
+        ttls = {marker.at: marker.ttl_seconds for marker in request.head_markers if marker.at in sent}
+        breakpoints = [Breakpoint(marked(sent[: sent.index(at) + 1]), ttl) for at, ttl in ttls.items()]
+        stable_end, before_tools = end.ancestor(len(pieces)), 0 if tools_first else len(stable)
+        head = Head(end, tools, system, tuple(breakpoints), stable_end, request.tools, before_tools)
+        return self._heads.setdefault(key, head)

@@ -12,7 +12,7 @@ from prefix_audit.captures.splice import Splicer
 from prefix_audit.errors import BadRecordError
 from prefix_audit.jsonio import parse_exactly
 
-_SMALLEST_SPLICED_BYTES = 2048
+_SMALLEST_SPLICED_BYTES = 8192
 _SURROGATE, _ESCAPED_SURROGATE = re.compile(r"[\ud800-\udfff]"), re.compile(rb"\\u[dD][89a-fA-F]")
 _PROMPT_KEYS = ("messages", "input", "contents", "system", "instructions", "systemInstruction", "tools")
 _BODY_KEYS = ("body", "request_body", "request", "postData")

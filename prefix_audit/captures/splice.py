@@ -1,7 +1,7 @@
 """Parse a request without parsing again the messages and tools that an earlier one had.
 
-Each long array is cut out and replaced by a random string. The items that equal an earlier array's,
-byte for byte, are reused; the others and the remainder go to orjson. The string must turn up as a
+Each long array is cut out and replaced by a random string. The items that equal an earlier array's, byte for
+byte, are reused, in place or moved; the others and the remainder go to orjson. The string must turn up as a
 value in the parsed remainder, which proves that the cut was at a value and the result is exact.
 """
 
@@ -16,13 +16,15 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from prefix_audit.captures.framing import scan_value
-from prefix_audit.jsonio import SharedList
+from prefix_audit.jsonio import SharedItem, SharedList
 
 _ARRAY = re.compile(rb'"(?:messages|input|contents|tools)"[ \t\r\n]*:[ \t\r\n]*(\[)[ \t\r\n]*(?=\{)')
-_AFTER_ITEM = re.compile(r"[ \t\r\n]*(?:,[ \t\r\n]*|(\]))")
+_AFTER_ITEM = re.compile(rb"[ \t\r\n]*(?:,[ \t\r\n]*|(\]))")
 _OPENING_BYTES, _MOST_OPENINGS, _FIRST_ITEM_WINDOW = 256, 10_000, 16_384
 _ARRAYS_PER_FIRST_ITEM = 4
-_KEPT_BYTES = 56 * 2**20
+_KEPT_BYTES, _KEPT_ITEM_BYTES = 56 * 2**20, 32 * 2**20
+# An array with more new items than this did not just grow, so they are kept in case they move again.
+_MOST_APPENDED_ITEMS, _ITEM_OPENING_BYTES = 6, 128
 
 
 class _Seen(Struct, eq=False):
@@ -46,7 +48,9 @@ class Splicer:
         self._stand_in = os.urandom(16).hex()
         self._seen: OrderedDict[int, list[_Seen]] = OrderedDict()
         self._first_item_sizes: dict[bytes, int] = {}
-        self._kept_bytes = 0
+        self._kept_bytes = self._kept_item_bytes = 0
+        # By their bytes, and by the bytes that they open with.
+        self._items: dict[bytes, tuple[bytes, SharedItem]] = {}
 
     def loads(self, record: bytes) -> Any:
         """Equals a parse of the whole record, or raises ValueError and leaves the record to one."""
@@ -74,13 +78,52 @@ class Splicer:
         items = SharedList(earlier.items[:count] if earlier else ())
         items.notes = earlier.items.notes[:count] if earlier else []
         ends = earlier.ends[:count] if earlier else []
-        end = _parse_items(record, start, items, ends)
+        end = self._parse_items(record, start, items, ends)
         if earlier and len(items) == count == len(earlier.items):
             self._seen.move_to_end(key)
             return earlier.items, end
         replaced = earlier if earlier and count > 1 and count >= len(earlier.ends) - 3 else None
         self._remember(key, _Seen(record[start : start + ends[-1]], ends, items), replaced)
         return items, end
+
+    def _parse_items(self, record: bytes, start: int, items: list[Any], ends: list[int]) -> int:
+        """Add the items that follow the shared ones; return where the array ends."""
+        at = first = start + ends[-1] if ends else start
+        find, text, last_appended = self._items.get, "", len(items) + _MOST_APPENDED_ITEMS
+        while True:
+            if ends:
+                if record[at : at + 2] == b",{":
+                    at += 1
+                elif not (after := _AFTER_ITEM.match(record, at)):
+                    raise ValueError
+                elif after[1]:
+                    return after.end()
+                else:
+                    at = after.end()
+            opening = record[at : at + _ITEM_OPENING_BYTES]
+            known = find(opening)
+            if not (known and record.startswith(known[0], at)):
+                text = text or str(memoryview(record)[first:], "latin-1")
+                raw = record[at : first + scan_value(text, at - first)[1]]
+                known = self._item(raw, opening) if len(items) >= last_appended else (raw, orjson.loads(raw))
+            items.append(known[1])
+            at += len(known[0])
+            ends.append(at - start)
+
+    def _item(self, raw: bytes, opening: bytes) -> tuple[bytes, Any]:
+        if not (known := self._items.get(raw)):
+            # Only an object is sure to end where its bytes do.
+            if not isinstance(value := orjson.loads(raw), dict):
+                return raw, value
+            if self._kept_item_bytes > _KEPT_ITEM_BYTES:
+                self._items.clear()
+                self._kept_item_bytes = 0
+            known = self._items[raw] = raw, SharedItem(value)
+            known[1].note = None
+            self._kept_item_bytes += len(raw) + 1000
+        self._kept_item_bytes += 0 if opening in self._items else 2 * _ITEM_OPENING_BYTES
+        self._items[opening] = known
+        return known
 
     def _key(self, record: bytes, start: int) -> int:
         """The hash of the array's first item. Arrays that open alike mostly have first items of one size."""
@@ -113,24 +156,6 @@ def _first_item_size(array: memoryview) -> int:
         return scan_value(str(array[:_FIRST_ITEM_WINDOW], "latin-1"))[1]
     except ValueError:
         return scan_value(str(array, "latin-1"))[1]
-
-
-def _parse_items(record: bytes, start: int, items: list[Any], ends: list[int]) -> int:
-    """Parse the items that follow the known ones; return where the array ends."""
-    known = ends[-1] if ends else 0
-    rest = memoryview(record)[start + known :]
-    text, position = str(rest, "latin-1"), 0
-    while True:
-        if ends:
-            if not (after := _AFTER_ITEM.match(text, position)):
-                raise ValueError
-            position = after.end()
-            if after[1]:
-                return start + known + position
-        end = scan_value(text, position)[1]
-        items.append(orjson.loads(rest[position:end]))
-        ends.append(known + end)
-        position = end
 
 
 def _put_back(value: dict[str, Any], arrays: dict[str, SharedList]) -> None:

@@ -95,5 +95,12 @@ def _render(request: Request, style: base.Style) -> Json:
 
 
 DIALECT = base.Dialect(
-    NAME, "messages", _parse_head, lambda body: body.get("tools"), _parse_tools, _parse_message, _render
+    NAME,
+    "messages",
+    _parse_head,
+    lambda body: body.get("tools"),
+    _parse_tools,
+    _parse_message,
+    _render,
+    parse_block,
 )

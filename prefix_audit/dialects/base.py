@@ -30,6 +30,8 @@ class Dialect(Struct, frozen=True):
     tools: Callable[[Json], list[Block]]
     parse_message: Callable[[Json], Message]
     render: Callable[[Request, Style], Json]
+    # Where `tools` is a plain list: one of its items, given its path.
+    parse_tool: Callable[[Json, str], Block] | None = None
 
     def history(self, body: Json) -> list[Any]:
         items = body[self.history_key]

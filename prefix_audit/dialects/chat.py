@@ -142,4 +142,5 @@ DIALECT = base.Dialect(
     lambda body: openai_parts.parse_tools(body.get("tools")),
     _parse_message,
     _render,
+    openai_parts.parse_tool,
 )

@@ -91,16 +91,17 @@ def render_call(block: Block) -> Json:
     return {"name": block.name, "arguments": Slot.INPUT_AS_TEXT.value_in(block.data)}
 
 
+def parse_tool(raw: Json, place: str) -> Block:
+    data = unmarked(raw)
+    if raw.get("type") == "function":
+        function = as_object(raw.get("function")) or without(data, "type")
+        data = {"input_schema" if key == "parameters" else key: value for key, value in function.items()}
+        data.setdefault("input_schema", {"type": "object", "properties": {}})
+    return Block(data, place, marker_of(raw))
+
+
 def parse_tools(tools: Any, place: str = "") -> list[Block]:
-    blocks = []
-    for index, raw in enumerate(base.objects(tools, "tools")):
-        data = unmarked(raw)
-        if raw.get("type") == "function":
-            function = as_object(raw.get("function")) or without(data, "type")
-            data = {"input_schema" if key == "parameters" else key: value for key, value in function.items()}
-            data.setdefault("input_schema", {"type": "object", "properties": {}})
-        blocks.append(Block(data, f"{place}tools[{index}]", marker_of(raw)))
-    return blocks
+    return [parse_tool(raw, f"{place}tools[{at}]") for at, raw in enumerate(base.objects(tools, "tools"))]
 
 
 def render_function(tool: Block) -> Json:

@@ -1,9 +1,13 @@
 """Fingerprint exchanges into a shard, paying only for what each request adds."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import cast
 
 import orjson
 from msgspec import Struct
+from xxhash import xxh3_128_digest
 
 from prefix_audit import dialects
 from prefix_audit.captures.exchange import Exchange, Skipped
@@ -14,35 +18,26 @@ from prefix_audit.dialects.base import Dialect
 from prefix_audit.fingerprints.context import describe
 from prefix_audit.fingerprints.identity import record_identity
 from prefix_audit.fingerprints.options import ReadOptions
+from prefix_audit.fingerprints.parts import KnownMessage, PartReader, Tools, marker_on
 from prefix_audit.fingerprints.pieces import PieceMaker
 from prefix_audit.fingerprints.settings import SettingsReader
 from prefix_audit.fingerprints.triage import Triage
 from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Shard
-from prefix_audit.jsonio import Json, SharedList, digest
-from prefix_audit.prefix.ir import Block, can_carry_marker, marker_ttl
+from prefix_audit.jsonio import Json, SharedItem, SharedList, digest
 from prefix_audit.tokens.counter import Counter, counter_for
 
 
-class _Tools(Struct):
-    context: object
-    pieces: tuple[Piece, ...]
-    deferred: dict[str, Piece]
-    markers: tuple[Marker, ...]
-    chain: bytes
-    deferred_chain: bytes
-
-
-class _History(Struct):
+class _History(Struct, gc=False):
     """The state after one message."""
 
     context: object
     link: int = NO_LINK
     markers: tuple[Marker, ...] = ()
-    chain: bytes = b""
 
 
-def _marker(block: Block, at: Piece | int, path: str) -> tuple[Marker, ...]:
-    return (Marker(at, marker_ttl(block.marker), path, can_carry_marker(block)),) if block.marker else ()
+@lru_cache(maxsize=4096)
+def _path(key: str, message: int, place: str) -> str:
+    return f"{key}[{message}]{place}"
 
 
 class ShardBuilder:
@@ -50,7 +45,8 @@ class ShardBuilder:
         self._triage = Triage(options.is_strict)
         self.shard, self._options = Shard(tally=self._triage.tally), options
         self._makers: dict[Counter, PieceMaker] = {}
-        self._tools: dict[tuple[object, bytes], _Tools] = {}
+        self._readers: dict[tuple[str, Counter], PartReader] = {}
+        self._chains = {NO_LINK: b""}
         self._links: dict[tuple[int, Piece, int], int] = {}
         self._systems: dict[tuple[Piece, ...], tuple[Piece, ...]] = {}
         self._settings = SettingsReader()
@@ -80,78 +76,80 @@ class ShardBuilder:
         request, leading = dialect.parse_head(body)
         request.model = request.model or dialects.url_model(exchange.url) or exchange.model
         counter = counter_for(request.model, self._options.tokenizer)
-        maker = self._makers.get(counter) or self._makers.setdefault(
-            counter, PieceMaker(self._options, counter)
-        )
+        reader = self._readers.get((dialect.name, counter)) or self._reader(dialect, counter)
         opening = request.system[0].text[:300].partition("\n")[0] if request.system else ""
         result = describe(exchange, request.model, opening, self._options)
         result.has_body, result.dialect, result.counter = True, dialect.name, counter.name
 
-        tools = self._fingerprint_tools(body, dialect, maker)
+        tools = reader.tools(body)
         system: tuple[Piece, ...] = ()
         result.tools, result.head_markers = tools.pieces, tools.markers
         for block in request.system:
-            system += maker.system(block)
-            result.head_markers += _marker(block, system[-1], block.place)
-        history = self._fingerprint_history(body, dialect, leading, maker, tools, result.usage is not None)
+            system += reader.maker.system(block)
+            result.head_markers += marker_on(block, system[-1], block.place)
+        history = self._history(body, leading, reader, tools, result.usage is not None)
         result.system = self._systems.setdefault(system, system)
         result.settings = self._settings.of(request, body, exchange.headers, counter)
         result.history, result.history_markers = history.link, history.markers
-        if not result.ids:
-            content = digest(history.chain, tools.chain, *(piece.wire for piece in system))
+        if not result.ids and exchange.started is not None:
+            content = digest(self._chain(history.link), *[piece.wire for piece in tools.pieces + system])
             result.identity = record_identity(exchange, content, (result.scope, result.session, result.agent))
         return result
 
-    def _fingerprint_tools(self, body: Json, dialect: Dialect, maker: PieceMaker) -> _Tools:
-        raw, context = dialect.raw_tools(body), (dialect.name, maker)
-        notes = raw.notes if isinstance(raw, SharedList) else []
-        if notes and len(notes) == len(raw) and notes[-1] and notes[-1].context == context:
-            known: _Tools = notes[-1]
-            return known
-        key = context, digest(orjson.dumps(raw))
-        if key not in self._tools:
-            pairs = [(tool, maker.tool(tool)) for tool in dialect.tools(body)]
-            self._tools[key] = _Tools(
-                context,
-                tuple(piece for _, piece in pairs),
-                {tool.name: piece for tool, piece in pairs if piece.is_deferred},
-                tuple(marker for tool, piece in pairs for marker in _marker(tool, piece, tool.place)),
-                digest(*(piece.wire for _, piece in pairs)),
-                digest(*sorted(piece.wire for _, piece in pairs if piece.is_deferred)),
-            )
-        if isinstance(raw, SharedList):
-            notes[:] = [*[None] * (len(raw) - 1), self._tools[key]]
-        return self._tools[key]
+    def _reader(self, dialect: Dialect, counter: Counter) -> PartReader:
+        maker = self._makers.setdefault(counter, PieceMaker(self._options, counter))
+        return self._readers.setdefault((dialect.name, counter), PartReader(dialect, maker))
 
-    def _fingerprint_history(
-        self, body: Json, dialect: Dialect, leading: int, maker: PieceMaker, tools: _Tools, is_anchored: bool
+    def _history(
+        self, body: Json, leading: int, reader: PartReader, tools: Tools, is_anchored: bool
     ) -> _History:
-        # A result that loads a deferred tool stands for that tool's definition.
-        items, context = dialect.history(body), (dialect.name, maker, tools.deferred_chain)
+        items, known = reader.dialect.history(body), reader.context(tools)
+        is_shared = isinstance(items, SharedList)
         notes = items.notes if isinstance(items, SharedList) else []
-        if notes and not (isinstance(notes[-1], _History) and notes[-1].context == context):
+        if notes and not (isinstance(notes[-1], _History) and notes[-1].context is known):
             notes.clear()
-        notes += [_History(context)] * (leading - len(notes))
-        state: _History = notes[-1] if notes else _History(context)
+        notes += [_History(known)] * (leading - len(notes))
+        link, markers = (notes[-1].link, notes[-1].markers) if notes else (NO_LINK, ())
+        numbers = self._links
         for index in range(len(notes), len(items)):
-            message = dialect.message(items[index])
-            link, markers, chain = state.link, state.markers, state.chain
-            for at, pieces in enumerate(maker.message(message, tools.deferred, is_anchored=is_anchored)):
-                for piece in pieces:
-                    link, chain = self._link(link, piece, index), digest(chain, piece.wire)
-                if message.blocks:
-                    block = message.blocks[at]
-                    markers += _marker(block, link, f"{dialect.history_key}[{index}]{block.place}")
-            state = _History(context, link, markers, chain)
-            notes.append(state)
-        return state
+            item = items[index]
+            message = item.note if type(item) is SharedItem else None
+            if not message or message.context is not known:
+                key = xxh3_128_digest(orjson.dumps(item))
+                if not (message := known.get(key)):
+                    message = known[key] = reader.message(item, tools, known, is_anchored)
+                if type(item) is SharedItem:
+                    item.note = message
+            start = link
+            for piece in message.pieces:
+                link = numbers.setdefault((link, piece, index), len(numbers))
+            if message.markers:
+                markers += self._placed(message, start, index, reader.dialect.history_key)
+            if is_shared:
+                notes.append(_History(known, link, markers))
+        return _History(known, link, markers)
 
-    def _link(self, parent: int, piece: Piece, message: int) -> int:
-        link = parent, piece, message
-        number = self._links.setdefault(link, len(self._links))
-        if number == len(self.shard.links):
-            self.shard.links.append(link)
-        return number
+    def _placed(self, message: KnownMessage, link: int, index: int, key: str) -> tuple[Marker, ...]:
+        links = [link := self._links[link, piece, index] for piece in message.pieces]
+        return tuple(
+            [
+                Marker(
+                    links[cast(int, each.at)], each.ttl_seconds, _path(key, index, each.path), each.is_allowed
+                )
+                for each in message.markers
+            ]
+        )
+
+    def _chain(self, link: int) -> bytes:
+        """The digest of a history. A link comes after its parent."""
+        chains, links = self._chains, self._links
+        for parent, piece, _ in list(islice(reversed(links), len(links) + 1 - len(chains)))[::-1]:
+            chains[len(chains) - 1] = digest(chains[parent], piece.wire)
+        return chains[link]
+
+    def finish(self) -> Shard:
+        self.shard.links = list(self._links)
+        return self.shard
 
 
 def fingerprint_inputs(inputs: Sequence[Input], options: ReadOptions) -> Shard:
@@ -162,7 +160,7 @@ def fingerprint_inputs(inputs: Sequence[Input], options: ReadOptions) -> Shard:
         for item in reader.read(source):
             builder.add(item)
     builder.shard.lines = reader.lines_read
-    return builder.shard
+    return builder.finish()
 
 
 def fingerprint_exchanges(exchanges: Sequence[Exchange], options: ReadOptions) -> Shard:
@@ -170,4 +168,4 @@ def fingerprint_exchanges(exchanges: Sequence[Exchange], options: ReadOptions) -
     builder.begin_input()
     for exchange in exchanges:
         builder.add(exchange)
-    return builder.shard
+    return builder.finish()

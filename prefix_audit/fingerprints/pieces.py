@@ -10,7 +10,7 @@ from xxhash import xxh32_digest
 
 from prefix_audit.dialects.openai_parts import parse_tools
 from prefix_audit.fingerprints.options import ReadOptions
-from prefix_audit.fingerprints.types import PROMPT_ROLE, TOOLS_ROLE, Form, Piece
+from prefix_audit.fingerprints.types import ANY_INDEX, PROMPT_ROLE, TOOLS_ROLE, Form, Piece
 from prefix_audit.jsonio import Json, as_text, dig, digest, sorted_json, without
 from prefix_audit.prefix import dynamic, sections
 from prefix_audit.prefix import segments as kinds
@@ -49,6 +49,11 @@ def _envelope(data: Json) -> Json:
     if data.get("type") == "tool_result":
         fields["content"] = [_envelope(part) for part in result_parts(data)]
     return fields
+
+
+def tool_content(tool: Block) -> bytes:
+    """The `content` of its piece."""
+    return digest(orjson.dumps(_envelope(tool.data)))
 
 
 def _json_digests(shown: Json, wire_json: bytes) -> dict[str, Any]:
@@ -131,12 +136,13 @@ class PieceMaker:
         self._made[key, place] = placed
         return placed
 
-    def tool(self, tool: Block) -> Piece:
-        shown = _envelope(tool.data)
-        wire_json = orjson.dumps(shown)
-        return self._once(digest(wire_json), tool.place, lambda: [self._tool(tool, shown, wire_json)])[0]
+    def tool(self, tool: Block, index: int) -> Piece:
+        opening = tool.place.removesuffix(f"[{index}]")
+        place = opening if opening == tool.place else opening + ANY_INDEX
+        return self._once(tool_content(tool), place, lambda: [self._tool(tool)])[0]
 
-    def _tool(self, tool: Block, shown: Json, wire_json: bytes) -> Piece:
+    def _tool(self, tool: Block) -> Piece:
+        wire_json = orjson.dumps(shown := _envelope(tool.data))
         server, canonical = mcp_server(tool.name), canonical_tool(tool.data)
         any_line_order, any_numbers = _loose_digests(canonical)
         # A namespace of OpenAI's is one entry that holds many tools.

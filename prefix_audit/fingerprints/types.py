@@ -3,7 +3,7 @@
 from collections import Counter
 from enum import StrEnum
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from prefix_audit.captures.evidence import BlindSpot, Content, Event
 from prefix_audit.captures.exchange import Skipped, Source
@@ -15,6 +15,7 @@ from prefix_audit.prefix.segments import segment_id
 # The role of a piece that stands before the messages.
 TOOLS_ROLE, PROMPT_ROLE = "tools", "prompt"
 NO_LINK = -1
+ANY_INDEX = "[]"
 STRETCH_HASH_BYTES = 4
 
 
@@ -54,6 +55,8 @@ class Piece(Struct, eq=False, gc=False):
     any_numbers: bytes = b""
     # Shared by a tool call and its result.
     call_id: bytes = b""
+    # Its JSON path, or the part below its message. A tool's ends in ANY_INDEX where the index is its position
+    # among the request's tools, so that it is one piece in any order.
     place: str = ""
     counter: str = ""
     # The file or MCP server, and the tool, as they may be shown.
@@ -79,6 +82,17 @@ class Piece(Struct, eq=False, gc=False):
     @property
     def segment(self) -> str:
         return segment_id(self.kind, self.label)
+
+    def place_at(self, index: int) -> str:
+        return self.place.replace(ANY_INDEX, f"[{index}]")
+
+    def place_among(self, tools: tuple["Piece", ...]) -> str:
+        """Its path in a request with these tools."""
+        return self.place_at(tools.index(self)) if ANY_INDEX in self.place and self in tools else self.place
+
+
+def with_places(tools: tuple[Piece, ...]) -> tuple[Piece, ...]:
+    return tuple([structs.replace(tool, place=tool.place_at(index)) for index, tool in enumerate(tools)])
 
 
 def unseen_piece(kind: str, role: str, tokens: int, name: bytes) -> Piece:

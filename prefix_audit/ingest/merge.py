@@ -1,16 +1,17 @@
 """Merge shards into one capture, in which equal pieces and paths are one object."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import pairwise
-from operator import attrgetter
+from itertools import compress, count, pairwise
+from operator import attrgetter, itemgetter, ne
 
 from msgspec import structs
 
-from prefix_audit.cache.tree import ROOT, Tree
+from prefix_audit.cache.tree import ROOT, Node, Tree
 from prefix_audit.cache.view import History
-from prefix_audit.fingerprints.types import Marker, Piece, Shard, Tally
+from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Shard, Tally, with_places
 from prefix_audit.ingest.arrival import Arrival, Capture
 from prefix_audit.ingest.copies import without_copies
 
@@ -22,29 +23,46 @@ class _Merger:
         self.tree = Tree()
         self._pieces: dict[object, Piece] = {}
         self._runs: dict[tuple[Piece, ...], tuple[Piece, ...]] = {}
-        self._markers = cache(self._merge_markers)
+        self._piece, self._markers = cache(self._merge_piece), cache(self._merge_markers)
 
-    def _piece(self, piece: Piece) -> Piece:
+    def _merge_piece(self, piece: Piece) -> Piece:
         return self._pieces.setdefault(
             (piece.wire, piece.counter, piece.place, piece.kind, piece.label), piece
         )
 
     def _run(self, pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
-        if pieces not in self._runs:
+        if (known := self._runs.get(pieces)) is None:
             merged = tuple(map(self._piece, pieces))
-            self._runs[pieces] = self._runs.setdefault(merged, merged)
-        return self._runs[pieces]
+            known = self._runs[pieces] = self._runs.setdefault(merged, merged)
+        return known
 
     def _merge_markers(self, markers: tuple[Marker, ...]) -> tuple[Marker, ...]:
         return tuple(
             structs.replace(each, at=self._piece(each.at)) for each in markers if isinstance(each.at, Piece)
         )
 
+    def _nodes(self, shard: Shard) -> Callable[[int], Node]:
+        """Put a shard's links in the tree, as many at a time as follow one another. Finds a link's node."""
+        parents, messages = (list(map(itemgetter(column), shard.links)) for column in (0, 2))
+        pieces = list(map(self._piece, map(itemgetter(1), shard.links)))
+        tails = {each.history for requests in shard.requests for each in requests}
+        before_a_branch = compress(count(-1), map(ne, parents, count(-1)))
+        lasts = sorted({NO_LINK, *tails, *before_a_branch, len(pieces) - 1})
+        ends = {NO_LINK: ROOT}
+
+        def node(link: int) -> Node:
+            if known := ends.get(link):
+                return known
+            last = lasts[bisect_left(lasts, link)]
+            return ends[last].ancestor(ends[last].depth - (last - link))
+
+        for before, last in pairwise(lasts):
+            run = slice(before + 1, last + 1)
+            ends[last] = self.tree.extend(node(parents[before + 1]), pieces[run], messages[run])
+        return node
+
     def inputs(self, shard: Shard) -> Iterator[list[Arrival]]:
-        # The root comes last, where NO_LINK finds it.
-        nodes = [ROOT] * (len(shard.links) + 1)
-        for index, (parent, piece, message) in enumerate(shard.links):
-            nodes[index] = self.tree.child(nodes[parent], self._piece(piece), message)
+        node = self._nodes(shard)
         for requests in shard.requests:
             arrivals = []
             time = next((request.started for request in requests if request.started is not None), 0.0)
@@ -52,9 +70,9 @@ class _Merger:
                 time, history = time if request.started is None else request.started, _NO_HISTORY
                 if request.has_body:
                     marks = [
-                        (nodes[each.at], each) for each in request.history_markers if isinstance(each.at, int)
+                        (node(each.at), each) for each in request.history_markers if isinstance(each.at, int)
                     ]
-                    history = History(nodes[request.history], tuple(marks))
+                    history = History(node(request.history), tuple(marks))
                     request = structs.replace(
                         request,
                         tools=self._run(request.tools),
@@ -104,8 +122,22 @@ def merge(shards: Sequence[Shard]) -> Capture:
     return Capture(tuple(heapq.merge(*kept, key=attrgetter("time"))), tally, merger.tree)
 
 
+def _with_tools_placed(request: Fingerprint) -> Fingerprint:
+    tools = with_places(request.tools)
+    placed: dict[object, Piece] = dict(zip(request.tools, tools, strict=True))
+    markers = [structs.replace(each, at=placed.get(each.at, each.at)) for each in request.head_markers]
+    return structs.replace(request, tools=tools, head_markers=tuple(markers))
+
+
 def as_given(shards: Sequence[Shard]) -> Capture:
-    """The shards' requests in their own order, with none taken for a copy of another."""
+    """The shards' requests in their own order, with none taken for a copy of another.
+
+    They are few, so each tool can afford a piece that has its whole path.
+    """
+    shards = [
+        structs.replace(shard, requests=[list(map(_with_tools_placed, its)) for its in shard.requests])
+        for shard in shards
+    ]
     merger = _Merger()
     arrivals = [each for shard in shards for its in merger.inputs(shard) for each in its]
     return Capture(tuple(arrivals), tally_of(shards), merger.tree)

@@ -9,7 +9,8 @@ import orjson
 from prefix_audit import dialects
 from prefix_audit.cache.tree import HEAD, Node
 from prefix_audit.captures.exchange import Exchange
-from prefix_audit.fingerprints.types import Form
+from prefix_audit.fingerprints.pieces import tool_content
+from prefix_audit.fingerprints.types import ANY_INDEX, Form
 from prefix_audit.jsonio import Json, as_text, common_length, digest
 from prefix_audit.prefix import sections
 from prefix_audit.prefix.ir import SYSTEM_ROLES, Block, result_parts
@@ -44,6 +45,8 @@ class Texts:
             blocks = request.tools if node.piece.form == Form.TOOL else request.system
         else:
             blocks = request.messages[index].blocks if 0 <= index < len(request.messages) else []
+        if ANY_INDEX in node.piece.place:
+            return next((tool for tool in blocks if tool_content(tool) == node.piece.content), None)
         return next((block for block in blocks if block.place == node.piece.place), None)
 
     def of(self, node: Node | None) -> str:

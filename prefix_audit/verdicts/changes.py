@@ -2,22 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import count, islice, zip_longest
 
-from prefix_audit.cache.prompt import Keys, Prompt
+from prefix_audit.cache.prompt import Head, Keys, Prompt
 from prefix_audit.cache.tree import HEAD, ROOT, Node, fork
 from prefix_audit.fingerprints.types import Form, Piece
+from prefix_audit.jsonio import common_length
 from prefix_audit.prefix.ir import SYSTEM_ROLES
 from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY, KINDS, MCP
 from prefix_audit.verdicts.types import Change
 
 # How far past the first change in a history further ones are looked for.
 _HISTORY_WINDOW = 48
+# A shuffle moves every tool, and is one cause.
+_MOST_MOVED_TOOLS = 8
 
 
-def path_of(node: Node, history_key: str) -> str:
+def path_of(node: Node, head: Head, history_key: str) -> str:
     if node.message != HEAD:
         return f"{history_key}[{node.message}]{node.piece.place}"
-    return history_key if node.piece.role in SYSTEM_ROLES else node.piece.place
+    return history_key if node.piece.role in SYSTEM_ROLES else node.piece.place_among(head.sent_tools)
 
 
 def noise_between(before: Piece, after: Piece) -> str | None:
@@ -40,20 +44,54 @@ def _reordered(before: Piece, after: Piece) -> str | None:
     return "line_order_changed" if is_reordered else None
 
 
+class _Tools:
+    """A head's tools after the first few. Of thousands, only those that changed get a node."""
+
+    def __init__(self, head: Head, skipped: int) -> None:
+        self.head, self.pieces, self._depth = head, head.tools[skipped:], head.before_tools + skipped
+        self.names = [piece.tool for piece in self.pieces]
+        self.index_of = dict(zip(self.names, count()))
+
+    def node(self, index: int) -> Node:
+        return self.head.node.ancestor(self._depth + 1 + index)
+
+    def named(self, name: str) -> Node | None:
+        return self.node(self.index_of[name]) if name in self.index_of else None
+
+    def other_than(self, other: "_Tools") -> list[tuple[int, Piece]]:
+        own = set(self.pieces).difference(other.pieces)
+        return [(index, piece) for index, piece in enumerate(self.pieces) if piece in own] if own else []
+
+
+def _moved(old: _Tools, new: _Tools) -> Iterator[tuple[int, str]]:
+    """The tools of both that now stand in another order. One more of a name that was there is an addition."""
+    before = filter(new.index_of.__contains__, old.names)
+    after = (index for index, name in enumerate(new.names) if name in old.index_of)
+    for name, index in zip_longest(before, after):
+        if index is not None and name != new.names[index]:
+            yield index, "tool_added" if name is None else "tool_order_changed"
+
+
+def _tool_edit(was: Piece, now: Piece) -> str:
+    is_noise = was.canonical == now.canonical or was.any_spacing == now.any_spacing
+    return (noise_between(was, now) if is_noise else None) or _reordered(was, now) or "tool_changed"
+
+
 class _Comparison:
     def __init__(self, before: Prompt, after: Prompt, history_key: str) -> None:
         self._before, self._after, self._history_key = before, after, history_key
 
-    def _change(self, code: str, shown: Node, shared: Node, was: Node | None, now: Node | None) -> Change:
-        """`shared` is the earlier prompt's last node before the change."""
+    def _change(
+        self, code: str, shown: Node, shared: Node, was: Node | None, now: Node | None, of: Head | None = None
+    ) -> Change:
+        """`shared` is the earlier prompt's last node before the change. A tool is one `of` either head."""
         before, piece = self._before, shown.piece
         if shared is ROOT and shown.message != HEAD:
             shared = before.head.node
         position, offset = (0, 0) if shared is ROOT else (before.position(shared), before.size(shared))
         is_in_dialogue = piece.kind == HISTORY or shared.dialogue > 0
-        return Change(
-            code, path_of(shown, self._history_key), piece.segment, position, offset, is_in_dialogue, was, now
-        )
+        path = path_of(shown, of or self._after.head, self._history_key)
+        return Change(code, path, piece.segment, position, offset, is_in_dialogue, was, now)
 
     def keys(self, before: Keys, after: Keys, shared: Node) -> Iterator[Change]:
         position, offset = (
@@ -66,47 +104,38 @@ class _Comparison:
                     "model_changed" if path == "model" else "parameter_changed", path, None, position, offset
                 )
 
-    def tools(self, old: list[Node], new: list[Node], start: Node) -> Iterator[Change]:
-        first = next(
-            (
-                at
-                for at, (was, now) in enumerate(zip(old, new, strict=False))
-                if was.piece.wire != now.piece.wire
-            ),
-            min(len(old), len(new)),
-        )
-        shared = old[first - 1] if first else start
-        old, new = old[first:], new[first:]
-        old_by_name, new_by_name = ({node.piece.tool: node for node in nodes} for nodes in (old, new))
-        removed = [node for node in old if node.piece.tool not in new_by_name]
-        renamed = {node.piece.identity: node for node in removed}
-        # Each change with the place where it first shows.
-        found = [(old.index(node), 0, "tool_removed", node) for node in removed]
-        kept_order = [node.piece.tool for node in old if node.piece.tool in new_by_name]
-        kept = 0
-        for index, node in enumerate(new):
-            if not (was := old_by_name.get(node.piece.tool)):
-                twin = renamed.get(node.piece.identity)
-                found.append((index, 1, "tool_removed" if twin else "tool_added", twin or node))
-                continue
-            if kept_order[kept : kept + 1] != [node.piece.tool]:
-                found.append(
-                    (index, 2, "tool_order_changed" if kept < len(kept_order) else "tool_added", node)
-                )
-            kept += 1
-            if all(each.piece.wire != node.piece.wire for each in old if each.piece.tool == node.piece.tool):
-                is_noise = (
-                    was.piece.canonical == node.piece.canonical
-                    or was.piece.any_spacing == node.piece.any_spacing
-                )
-                code = noise_between(was.piece, node.piece) if is_noise else None
-                found.append((index, 3, code or _reordered(was.piece, node.piece) or "tool_changed", node))
-        if not found and old:
+    def tools(self) -> Iterator[Change]:
+        before, after = self._before.head, self._after.head
+        if before.tools == after.tools:
+            return
+        same = common_length(*([piece.wire for piece in head.tools] for head in (before, after)))
+        old, new = _Tools(before, same), _Tools(after, same)
+        shared = old.node(-1) if before.tools or not after.before_tools else before.node
+        removed = [(index, piece) for index, piece in old.other_than(new) if piece.tool not in new.index_of]
+        renamed = {piece.identity: index for index, piece in removed}
+        # Each change with the place where it first shows, and the tool to name.
+        found = [(index, 0, "tool_removed", old, index) for index, _ in removed]
+        found += [(at, 2, code, new, at) for at, code in islice(_moved(old, new), _MOST_MOVED_TOOLS)]
+        unknown = new.other_than(old)
+        wires = {piece.wire for piece in old.pieces} if unknown else set()
+        for index, piece in unknown:
+            if piece.tool in old.index_of:
+                if piece.wire not in wires:
+                    found.append(
+                        (index, 3, _tool_edit(old.pieces[old.index_of[piece.tool]], piece), new, index)
+                    )
+            elif piece.identity in renamed:
+                found.append((index, 1, "tool_removed", old, renamed[piece.identity]))
+            else:
+                found.append((index, 1, "tool_added", new, index))
+        if not found and old.pieces:
             # Only tools that share a name are left to have moved or gone.
-            found = [(0, 0, "tool_order_changed" if len(new) == len(old) else "tool_removed", old[0])]
-        for _, _, code, node in sorted(found, key=lambda each: each[:2]):
-            name = node.piece.tool
-            yield self._change(code, node, shared, old_by_name.get(name), new_by_name.get(name))
+            found = [
+                (0, 0, "tool_order_changed" if len(new.names) == len(old.names) else "tool_removed", old, 0)
+            ]
+        for _, _, code, side, index in sorted(found, key=lambda each: each[:2]):
+            name = side.names[index]
+            yield self._change(code, side.node(index), shared, old.named(name), new.named(name), side.head)
 
     def text(
         self, old: Sequence[Node], new: Sequence[Node], start: Node, *, is_open_ended: bool
@@ -157,29 +186,21 @@ class _Comparison:
             code = "tool_changed"
         else:
             code = KINDS[piece.kind].cause
-        sides = (
+        was, now = (
             next((each for each in nodes if each.piece.segment == piece.segment), None)
             for nodes in (removed, added)
         )
-        return self._change(code, blamed, shared, *sides)
+        return self._change(code, blamed, shared, was, now)
 
     def head(self) -> Iterator[Change]:
-        old, new = self._before.head.node.below(ROOT), self._after.head.node.below(ROOT)
-        found = []
-        for is_tools in (True, False):
-            was, now = (
-                [node for node in nodes if (node.piece.form == Form.TOOL) == is_tools] for nodes in (old, new)
-            )
-            if [node.piece.wire for node in was] == [node.piece.wire for node in now]:
-                continue
-            start = (
-                was[0].parent if was else ROOT if not now or now[0].parent is ROOT else self._before.head.node
-            )
-            changes = list(
-                self.tools(was, now, start) if is_tools else self.text(was, now, start, is_open_ended=False)
-            )
+        was, now = self._before.head.text_nodes(), self._after.head.text_nodes()
+        found = list(self.tools())
+        if [node.piece.wire for node in was] != [node.piece.wire for node in now]:
+            start = was[0].parent if was else ROOT if now[0].parent is ROOT else self._before.head.node
             # Equal text, cut into other blocks.
-            found += changes or [self._change("system_changed", (now or was)[0], start, None, None)]
+            found += list(self.text(was, now, start, is_open_ended=False)) or [
+                self._change("system_changed", (now or was)[0], start, None, None)
+            ]
         return iter(sorted(found, key=lambda change: change.position))
 
     def history(self) -> Iterator[Change]:

@@ -1,0 +1,106 @@
+"""Fingerprint each distinct tool list and message once, wherever it stands in a request."""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import orjson
+from msgspec import Struct
+
+from prefix_audit.dialects.base import Dialect, objects
+from prefix_audit.fingerprints.pieces import PieceMaker
+from prefix_audit.fingerprints.types import Marker, Piece, with_places
+from prefix_audit.jsonio import Json, SharedItem, SharedList, digest
+from prefix_audit.prefix.ir import Block, can_carry_marker, marker_ttl
+
+
+class _Tool(Struct, gc=False):
+    context: object
+    piece: Piece
+    # Kept only where it has a marker or is deferred.
+    block: Block | None
+
+
+class Tools(Struct):
+    context: object
+    pieces: tuple[Piece, ...]
+    deferred: dict[str, Piece]
+    markers: tuple[Marker, ...]
+    deferred_chain: bytes
+
+
+class KnownMessage(Struct, gc=False):
+    """A message, wherever it stands."""
+
+    context: object
+    pieces: tuple[Piece, ...]
+    # Each is `at` an index of `pieces`, and has the path below the message.
+    markers: tuple[Marker, ...]
+
+
+def marker_on(block: Block, at: Piece | int, path: str) -> tuple[Marker, ...]:
+    return (Marker(at, marker_ttl(block.marker), path, can_carry_marker(block)),) if block.marker else ()
+
+
+class PartReader:
+    """What one dialect and one counter make of tools and messages."""
+
+    def __init__(self, dialect: Dialect, maker: PieceMaker) -> None:
+        self.dialect, self.maker = dialect, maker
+        self._tools: dict[bytes, Tools] = {}
+        self._contexts: dict[bytes, dict[bytes, KnownMessage]] = {}
+
+    def tools(self, body: Json) -> Tools:
+        raw, dialect = self.dialect.raw_tools(body), self.dialect
+        notes = raw.notes if isinstance(raw, SharedList) else []
+        if notes and len(notes) == len(raw) and notes[-1] and notes[-1].context is self:
+            tools: Tools = notes[-1]
+        elif dialect.parse_tool and isinstance(raw, SharedList):
+            tools = self._joined(self._listed_tools(raw, dialect.parse_tool))
+        elif (key := digest(orjson.dumps(raw))) in self._tools:
+            tools = self._tools[key]
+        else:
+            tools = self._tools[key] = self._joined(list(map(self._tool, dialect.tools(body), count())))
+        if isinstance(raw, SharedList):
+            notes[:] = [*[None] * (len(raw) - 1), tools]
+        return tools
+
+    def _listed_tools(self, items: list[Any], parse: Callable[[Json, str], Block]) -> list[_Tool]:
+        tools: list[Any] = [item.note if type(item) is SharedItem else None for item in items]
+        for index in [index for index, tool in enumerate(tools) if not tool or tool.context is not self]:
+            (item,) = objects([items[index]], "tools")
+            tools[index] = self._tool(parse(item, f"tools[{index}]"), index)
+            if type(item) is SharedItem:
+                item.note = tools[index]
+        return tools
+
+    def _tool(self, block: Block, index: int) -> _Tool:
+        piece = self.maker.tool(block, index)
+        return _Tool(self, piece, block if block.marker or piece.is_deferred else None)
+
+    def _joined(self, tools: list[_Tool]) -> Tools:
+        pieces = tuple([tool.piece for tool in tools])
+        if len(set(pieces)) < len(pieces):
+            # Only its place tells a tool from its double.
+            pieces = with_places(pieces)
+        special = [(at, pieces[at], tool.block) for at, tool in enumerate(tools) if tool.block]
+        deferred = [(block.name, piece) for _, piece, block in special if piece.is_deferred]
+        markers = [
+            marker_on(block, piece, piece.place_at(at)) for at, piece, block in special if block.marker
+        ]
+        chain = digest(*sorted([piece.wire for _, piece in deferred]))
+        return Tools(self, pieces, dict(deferred), sum(markers, ()), chain)
+
+    def context(self, tools: Tools) -> dict[bytes, KnownMessage]:
+        """The known messages. A result that loads a deferred tool stands for that tool's definition."""
+        return self._contexts.setdefault(tools.deferred_chain, {})
+
+    def message(self, item: Any, tools: Tools, context: object, is_anchored: bool) -> KnownMessage:
+        message = self.dialect.message(item)
+        pieces: tuple[Piece, ...] = ()
+        markers: tuple[Marker, ...] = ()
+        for at, its in enumerate(self.maker.message(message, tools.deferred, is_anchored=is_anchored)):
+            pieces += its
+            if message.blocks and (block := message.blocks[at]).marker:
+                markers += marker_on(block, len(pieces) - 1, block.place)
+        return KnownMessage(context, pieces, markers)

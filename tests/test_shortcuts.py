@@ -1,0 +1,121 @@
+"""Each shortcut for speed gives the result of the plain path."""
+
+import json
+import random
+
+import orjson
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from fixtures.traffic import MARKER, Conversation, as_lines, server_tools, text
+from prefix_audit.cache import tree
+from prefix_audit.cache.tree import ROOT, RunFold, Tree, fork
+from prefix_audit.captures import decode, splice
+from prefix_audit.fingerprints.types import unseen_piece
+from prefix_audit.prefix.segments import HISTORY, SYSTEM
+
+PIECES = [
+    unseen_piece(kind, role, tokens, b"%d" % tokens)
+    for tokens, (kind, role) in enumerate([(HISTORY, "user"), (HISTORY, "assistant"), (SYSTEM, "user")], 1)
+]
+STEPS = st.lists(st.tuples(st.sampled_from(PIECES), st.integers(0, 1)), max_size=40)
+
+
+def facts(node):
+    own = node.piece, node.message, node.depth, node.digest, node.tokens, node.dialogue
+    return *own, node.parent.depth, node.reply.depth, node.jump.depth
+
+
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99), STEPS), min_size=1, max_size=6))
+def test_a_packed_branch_equals_one_made_node_by_node(branches):
+    packed, loose, ends = Tree(), Tree(), [(ROOT, ROOT)]
+    paths = RunFold((), lambda before, run: (*before, *zip(run.pieces, run.messages, strict=True)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tree, "_MOST_LOOSE_NODES", 2)
+        for which, depth, steps in branches:
+            mine, plain = (end.ancestor(depth % (end.depth + 1)) for end in ends[which % len(ends)])
+            mine = packed.extend(mine, [piece for piece, _ in steps], [message for _, message in steps])
+            for step in steps:
+                plain = loose.child(plain, *step)
+            ends.append((mine, plain))
+            assert paths[mine] == tuple((node.piece, node.message) for node in plain.below(ROOT))
+    assert packed.pieces() == loose.pieces()
+    for mine, plain in ends:
+        assert list(map(facts, mine.below(ROOT))) == list(map(facts, plain.below(ROOT)))
+        for node in reversed(mine.below(ROOT)):
+            assert packed.child(node.parent, node.piece, node.message) is node
+            assert paths[node] == paths[mine][: node.depth]
+        for other, other_plain in ends:
+            assert (mine is other) == (plain is other_plain)
+            assert fork(mine, other)[0].depth == fork(plain, other_plain)[0].depth
+
+
+def shuffle_tools(talk, rng):
+    rng.shuffle(talk.tools)
+
+
+def repeat_a_tool(talk, rng):
+    talk.tools.append(rng.choice(talk.tools))
+
+
+def mark_a_tool(talk, rng):
+    talk.tools[-1] = talk.tools[-1] | {"cache_control": MARKER}
+
+
+def edit_the_first_message(talk, rng):
+    talk.messages[0]["content"][-1] = text(f"Try {rng.random()}.")
+
+
+def slide(talk, rng):
+    del talk.messages[2:4]
+
+
+def think(talk, rng):
+    talk.messages[-2]["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "s"})
+
+
+def ask(talk, rng):
+    talk.ask()
+
+
+FAULTS = [shuffle_tools, repeat_a_tool, mark_a_tool, edit_the_first_message, slide, think, ask]
+
+
+@settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from(FAULTS), min_size=2, max_size=8), st.sampled_from(["opus-5-5", "haiku-4-5"]))
+def test_traffic_that_misbehaves_has_the_same_records_without_shortcuts(tool, faults, model):
+    talk, rng, lines = Conversation(model=f"claude-{model}").call().call(), random.Random(0), []
+    for fault in faults:
+        fault(talk.call(), rng)
+        lines.append(talk.request())
+    path = tool.write(as_lines(lines))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tree, "_MOST_LOOSE_NODES", 1)
+        patch.setattr(RunFold, "_LONGEST_LAST_RUN", 10**9)
+        patch.setattr(splice, "_MOST_APPENDED_ITEMS", 0)
+        with_shortcuts = tool.records(path)
+        patch.setattr(tree, "_MOST_LOOSE_NODES", 10**9)
+        patch.setattr(decode, "_SMALLEST_SPLICED_BYTES", 10**9)
+        assert tool.records(path) == with_shortcuts
+
+
+@given(st.lists(st.lists(st.integers(0, 11), max_size=14), max_size=6), st.sampled_from([None, 1]))
+def test_items_that_move_are_parsed_exactly(orders, indent):
+    # Some open alike for longer than the splicer looks, and one is the start of another.
+    items = [*server_tools("shed", "abcde"), *({"a": "x" * 200, "n": n} for n in range(3))]
+    items += [{}, {"n": 1}, 1, 12]
+    splicer = splice.Splicer()
+    for order in orders:
+        line = json.dumps({"tools": [{}, *(items[each] for each in order)]}, indent=indent).encode()
+        assert orjson.dumps(splicer.loads(line)) == orjson.dumps(orjson.loads(line))
+
+
+def test_a_change_names_the_place_of_the_tool_in_its_own_request(tool):
+    talk = Conversation()
+    first = talk.request()
+    talk.tools.insert(2, talk.tools.pop())
+    second = talk.call().request()
+    del talk.tools[4]
+    records = tool.records(tool.write(as_lines([first, second, talk.call().request()])))
+    assert [each["cache"]["first_change"]["path"] for each in records[1:]] == ["tools[2]", "tools[4]"]
