@@ -105,10 +105,12 @@ def test_items_that_move_are_parsed_exactly(orders, indent):
     # Some open alike for longer than the splicer looks, and one is the start of another.
     items = [*server_tools("shed", "abcde"), *({"a": "x" * 200, "n": n} for n in range(3))]
     items += [{}, {"n": 1}, 1, 12]
-    splicer = splice.Splicer()
+    decoder, padding = decode.Decoder(), "x" * decode._SMALLEST_SPLICED_BYTES
     for order in orders:
-        line = json.dumps({"tools": [{}, *(items[each] for each in order)]}, indent=indent).encode()
-        assert orjson.dumps(splicer.loads(line)) == orjson.dumps(orjson.loads(line))
+        line = json.dumps(
+            {"tools": [{}, *(items[each] for each in order)], "system": padding}, indent=indent
+        ).encode()
+        assert orjson.dumps(decoder.loads(line)) == orjson.dumps(orjson.loads(line))
 
 
 def test_a_change_names_the_place_of_the_tool_in_its_own_request(tool):
