@@ -36,7 +36,8 @@ export function sum(rows, values) {
 
 export const whereKnown = (rows, values) => rows.filter((row) => isKnown(values[row]));
 export const isAny = (rows, flags) => rows.some((row) => flags[row] === 1);
-export const hitRate = (rows) => sum(rows, column.read) / sum(rows, column.counted_input);
+export const hitRate = (rows) =>
+  Number((sum(rows, column.read) / sum(rows, column.counted_input)).toFixed(4));
 
 export function groupRows(rows, keyOfRow) {
   const groups = new Map();

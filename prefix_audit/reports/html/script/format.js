@@ -3,10 +3,16 @@
 import { column, costs, isAny, isKnown, isPriced, keyOf, labelOf, losses, sum } from "./data.js";
 
 const grouped = (digits) => digits.replace(/^\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
+
+/** Like toFixed, but an exact tie goes to the even digit, as it does in Python. */
+function fixed(value, digits) {
+  const [, kept] = value.toFixed(digits + 30).match(/^(.*[02468])\.?50{29}$/) ?? [];
+  return kept ?? value.toFixed(digits);
+}
+
 export const number = (value, isEstimate) =>
-  isKnown(value) ? `${isEstimate ? "~" : ""}${grouped(value.toFixed(0))}` : "unknown";
-export const percent = (share, digits = 1) =>
-  isKnown(share) ? `${(100 * share).toFixed(digits)}%` : "unknown";
+  isKnown(value) ? `${isEstimate ? "~" : ""}${grouped(fixed(value, 0))}` : "unknown";
+export const percent = (share, digits = 1) => (isKnown(share) ? `${fixed(100 * share, digits)}%` : "unknown");
 export const counted = (count, noun, plural = `${noun}s`) =>
   `${number(count)} ${count === 1 ? noun : plural}`;
 export const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 })
@@ -17,7 +23,7 @@ export function dollars(usd, isEstimate) {
   if (!isKnown(usd)) return "unknown";
   const size = Number(Math.abs(usd).toFixed(6));
   if (size > 0 && size < 0.0001) return "<$0.0001";
-  const digits = grouped(size.toFixed(size > 0 && size < 0.01 ? 4 : 2));
+  const digits = grouped(fixed(size, size > 0 && size < 0.01 ? 4 : 2));
   return `${isEstimate ? "~" : ""}${usd < 0 && size ? "-" : ""}$${digits}`;
 }
 
