@@ -1,15 +1,19 @@
 """The capture teaches the profile. A made-up backend with known rules answers the requests."""
 
 import json
+from bisect import bisect_left
 
 import pytest
 
 from fixtures.traffic import START, attribution, prose
-from prefix_audit.jsonio import common_length
 
 GATEWAY = "https://llm.example.com/v1/chat/completions"
 OPENAI = "https://api.openai.com/v1/chat/completions"
 TOOLS = [{"type": "function", "function": {"name": each, "description": prose(each, 90)}} for each in "ab"]
+
+
+def common_length(one, other):
+    return bisect_left(range(len(one)), True, key=lambda at: not other.startswith(one[: at + 1]))
 
 
 class Backend:
@@ -30,11 +34,7 @@ class Backend:
         head.insert(0 if self.tools_first else 2, "".join(each["function"]["description"] for each in TOOLS))
         text = "".join([*head, *(each["content"] for each in messages)])
         alive = [each for time, its, each in self._stored if self._time - time <= self.ttl and its == account]
-        shared = (
-            0
-            if forgets
-            else max((common_length(text.encode(), each.encode()) for each in alive), default=0) // 4
-        )
+        shared = 0 if forgets else max((common_length(text, each) for each in alive), default=0) // 4
         self._stored.append((self._time, account, text))
         read = {"cached_tokens": shared - shared % self.block}
         system = [{"type": "text", "text": each} for each in (opening, rules) if each]
@@ -155,6 +155,15 @@ def test_a_rule_that_fits_the_sample_is_dropped_if_the_rest_of_the_capture_refut
         backend.talk(5, 500, 5, topic=f"bed {topic}")
     assert learned(tool, backend) == {}
     assert tool.reasons(backend.capture).count("provider_side") == 3
+
+
+def test_a_rule_that_only_the_samples_gaps_suggest_is_dropped(tool):
+    backend = Backend()
+    for topic in range(15):
+        backend.ask(1, after=20, topic=f"bed {topic}", forgets=True)
+        for turns in range(2, 16):
+            backend.ask(turns, after=200, topic=f"bed {topic}")
+    assert learned(tool, backend) == {}
 
 
 def test_a_rule_is_learned_from_the_end_of_a_long_capture(tool):

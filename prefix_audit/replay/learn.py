@@ -58,10 +58,25 @@ def _alternatives(turns: Sequence[Turn], profile: Profile, has_routes: bool) -> 
                 yield ((field, value),)
 
 
-def _best(weighed: dict[Learned, Evidence]) -> Learned:
+def _is_enough(evidence: Evidence, rules: Learned) -> bool:
     # A move explains a recorded miss in any case, so separate routes need not rule chance out.
-    clear = (rule for rule, its in weighed.items() if its.is_clear or (rule == _SEPARATE and its.is_ahead))
+    return evidence.is_clear or (_SEPARATE[0] in rules and evidence.is_ahead)
+
+
+def _best(weighed: dict[Learned, Evidence]) -> Learned:
+    clear = (rule for rule, evidence in weighed.items() if _is_enough(evidence, rule))
     return max(clear, key=lambda rule: weighed[rule].lead, default=())
+
+
+def _upheld(learned: Learned, on_whole: Evidence) -> Learned:
+    """A sample leaves out requests that filled the cache, so the whole capture has the last word."""
+    if _is_enough(on_whole, learned):
+        return learned
+    # These may move no read far enough to count as a win.
+    slight = tuple(
+        each for each in learned if each[0] in ("block_tokens", "context_tokens") or each in _SHARED
+    )
+    return () if slight == learned and on_whole.is_refuted else slight
 
 
 def _from_reads(sample: Sample, turns: Sequence[Turn], has_routes: bool) -> Learned:
@@ -144,7 +159,9 @@ def learn_rules(
         taught = tuple([corrected.get(each, each) for each in destinations])
         again = replay(traffic, taught)
         upheld = {
-            key: its for key, its in lessons.items() if not weigh(groups[key], outcomes, again).is_refuted
+            key: kept
+            for key, learned in lessons.items()
+            if (kept := _upheld(learned, weigh(groups[key], outcomes, again)))
         }
         if upheld == lessons:
             return taught, again
