@@ -72,7 +72,8 @@ def _changed_fields(change: Change, judged: Judged, old: Texts, new: Texts, name
     assert judged.earlier and judged.outcome
     layout, before, after = Accountant().layout, judged.earlier.prompt, judged.outcome.prompt
     tools = SegmentDiffer(Side(before, layout(before), old), Side(after, layout(after), new), namer).tools()
-    facts = next((each.metadata for each in tools if each.metadata["path"] == change.path), {})
+    changed = change.now and namer.hmac(change.now.piece.canonical)
+    facts = next((each.metadata for each in tools if each.after_hmac == changed), {})
     return tuple(f"{each['change']}: {each['path']}" for each in facts.get("fields", ()))
 
 

@@ -90,7 +90,7 @@ class Explainer:
         if change.code == "route_changed":
             return (_route(old), _route(new)) if old.route != new.route else ("one host", "another host")
         if change.code == "tool_order_changed" and change.was and change.now:
-            return path_of(change.was, old.history_key), path_of(change.now, new.history_key)
+            return path_of(change.was, judged.earlier.prompt.head, old.history_key), change.path
         if change.was or change.now:
             return _size(change.was, judged.earlier), _size(change.now, judged.outcome)
         excerpt = self._excerpts.get(excerpt_key(change, judged))
