@@ -23,7 +23,7 @@ from prefix_audit.verdicts.types import Change, Judged
 
 # These bound the page's size. It says what they leave out.
 _MOST_CHANGES, _MOST_EXCERPTS, _MOST_LINES, _LONGEST_LINE = 8, 2000, 400, 900
-# The providers' own words. Any other value of a parameter is a private name.
+# The providers' own words. Any other value may be a salt, an id or a schema, and is always hidden.
 _PUBLIC_VALUES = (
     "adaptive any auto disabled enabled fast high low max medium minimal none required standard xhigh"
 )
@@ -64,8 +64,7 @@ def _shown(value: Any, namer: Namer) -> str:
     word, budget = fields.get("type", value), fields.get("budget_tokens")
     if word in _PUBLIC_VALUES.split():
         return f"{word}, {budget:,} tokens" if isinstance(budget, int) else str(word)
-    # A schema is the prompt's text, which --reveal names does not show.
-    return namer.name(value) if isinstance(value, str) else namer.hidden(sorted_json(value).decode())
+    return namer.hidden(sorted_json(value).decode())
 
 
 def _changed_fields(change: Change, judged: Judged, old: Texts, new: Texts, namer: Namer) -> tuple[str, ...]:

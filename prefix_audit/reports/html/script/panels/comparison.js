@@ -102,10 +102,11 @@ export function alignedPrefixes(row, earlier, explanation) {
       rows.map((each, at) => track(each === row ? "This one" : "Earlier", prompts[at], largest)),
       use.length > 0 && track("Cache", use, largest),
     ),
-    legend([
-      ...names.map(([bucket, name]) => [swatch(bucket), capital(name)]),
-      ...use.map(([colour, , name]) => [swatch(colour), name]),
-    ]),
+    wrap(
+      "div.caption",
+      legend(names.map(([bucket, name]) => [swatch(bucket), capital(name)])),
+      legend(use.map(([colour, , name]) => [swatch(colour), name])),
+    ),
     earlier >= 0 && partSizes(row, earlier),
   ];
 }

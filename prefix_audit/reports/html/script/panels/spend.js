@@ -32,7 +32,7 @@ const PERIODS = [
 ].flatMap(([unit, name, counts]) =>
   counts.map((count) => ({ length: count * unit, name: count > 1 ? `${count} ${name}s` : name })),
 );
-const [NARROWEST_PERIOD, MOST_PERIODS] = [7, 100];
+const [NARROWEST_PERIOD, MOST_PERIODS] = [7, 64];
 // Rebuilds lie lowest, where their heights can be compared.
 const SPEND_LAYERS = isPriced
   ? ["rebuilds", "carried_context", "new_context", "output", "fees"].map((part) => [part, column[part]])

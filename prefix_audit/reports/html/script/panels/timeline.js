@@ -87,7 +87,7 @@ function describeBar({ row, from, to, pause }) {
   return [
     verdictOf(row),
     `Request ${number(row + 1)} · ${sourceOf(row)}`,
-    momentOf(column.time[row]) + (pause ? `, after a pause of ${duration(pause)}` : ""),
+    momentOf(column.time[row]) + (pause ? `, after a gap of ${duration(pause)}` : ""),
     `${inputOf([row])} input tokens${isPriced ? `, cost ${costOf([row])}` : ""}`,
     column.lost[row] > 0 && `Lost: ${lossOf([row])}`,
     to - from > 1 && `The costliest of the ${number(to - from)} requests in this bar`,
