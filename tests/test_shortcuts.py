@@ -13,6 +13,7 @@ from prefix_audit.cache import tree
 from prefix_audit.cache.tree import ROOT, RunFold, Tree, fork
 from prefix_audit.captures import decode, splice
 from prefix_audit.fingerprints.types import unseen_piece
+from prefix_audit.prefix import dynamic
 from prefix_audit.prefix.segments import HISTORY, SYSTEM
 
 PIECES = [
@@ -111,6 +112,19 @@ def test_items_that_move_are_parsed_exactly(orders, indent):
             {"tools": [{}, *(items[each] for each in order)], "system": padding}, indent=indent
         ).encode()
         assert orjson.dumps(decoder.loads(line)) == orjson.dumps(orjson.loads(line))
+
+
+VALUES = ["2027-01-04 09:30", "/tmp/a1/b", "session_id: ab12", "0f3a9c1e77", "now", " 9:30"]
+
+
+@given(st.lists(st.sampled_from([*VALUES, "\n", "\n```", "<example>", "</example>", " ", "x"]), max_size=20))
+def test_values_are_found_line_by_line_as_in_the_whole_text(parts):
+    whole = "".join(parts)
+    edges = [0, *(edge for code in dynamic._CODE.finditer(whole) for edge in code.span()), len(whole)]
+    for pattern in (dynamic._VALUE, dynamic._RANDOM_ID):
+        prose = zip(edges[::2], edges[1::2], strict=True)
+        expected = [each.span() for span in prose for each in pattern.finditer(whole, *span)]
+        assert [each.span() for each in dynamic._outside_code(pattern, whole)] == expected
 
 
 def test_a_change_names_the_place_of_the_tool_in_its_own_request(tool):

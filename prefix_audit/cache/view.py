@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from functools import cache, partial
 from itertools import filterfalse
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -70,7 +71,7 @@ class View:
         self._rewired: dict[tuple[Piece, bytes], Piece] = {}
         self._whole = RunFold(_Viewed(), self._advance)
         self._stripped = RunFold(_Viewed(), partial(self._advance, strips_thinking=True))
-        self._dropped_tools = cache(lambda tools: set(filter(self._is_dropped, tools)))
+        self._in_any_order = cache(self._sort_out)
         later_system = "in_place" if fixes.keeps_system_messages_in_place else profile.later_system
         self._hoists = later_system == "hoisted"
         self._moved_roles = () if later_system == "in_place" else SYSTEM_ROLES
@@ -250,11 +251,9 @@ class View:
         key = request.tools, system, request.head_markers
         if head := self._heads.get(key):
             return head
-        dropped = self._dropped_tools(frozenset(request.tools))
-        tools = tuple(filterfalse(dropped.__contains__, request.tools)) if dropped else request.tools
-        if self._fixes.stabilizes_tools:
-            ordered = sorted(tools, key=lambda tool: (tool.label, tool.tool, tool.canonical))
-            tools = tuple(self._with_wire(tool, tool.canonical) for tool in ordered)
+        dropped, tools = self._in_any_order(frozenset(request.tools))
+        if not self._fixes.stabilizes_tools:
+            tools = tuple(filterfalse(dropped.__contains__, request.tools)) if dropped else request.tools
         moved = [
             each
             for each in system
@@ -262,22 +261,33 @@ class View:
         ]
         stable = [piece for piece in system if piece not in moved]
         tidied, tools_first = list(map(self._tidied, stable)), self._profile.tools_first
-        pieces = [*tools, *stable] if tools_first else [*stable, *tools]
         laid_out = [*tools, *tidied, *moved] if tools_first else [*tidied, *tools, *moved]
         end = self._tree.extend(ROOT, laid_out, [HEAD] * len(laid_out))
+        before_tools, before_text = (0, len(tools)) if tools_first else (len(stable), 0)
 
-        def marked(sent: tuple[Piece, ...]) -> Node:
+        def marked(piece: Piece) -> Node:
             """A marker on something that was left out falls on the piece before it."""
-            for piece in reversed(sent):
-                if piece.form == Form.TOOL and self._fixes.stabilizes_tools:
-                    return end.ancestor(pieces.index(tools[-1]) + 1) if tools else ROOT
-                if piece not in dropped and piece in pieces:
-                    return end.ancestor(pieces.index(piece) + 1)
-            return ROOT
+            is_text, count = piece in request.system, len(tools)
+            for each in reversed(request.system[: request.system.index(piece) + 1] if is_text else ()):
+                if each in stable:
+                    return end.ancestor(before_text + stable.index(each) + 1)
+            if not is_text and not self._fixes.stabilizes_tools:
+                up_to = request.tools[: request.tools.index(piece) + 1]
+                count = len(up_to) - len(dropped.intersection(up_to))
+            return end.ancestor(before_tools + count) if count else ROOT
 
-        sent = request.tools + request.system
-        ttls = {marker.at: marker.ttl_seconds for marker in request.head_markers if marker.at in sent}
-        breakpoints = [Breakpoint(marked(sent[: sent.index(at) + 1]), ttl) for at, ttl in ttls.items()]
-        stable_end, before_tools = end.ancestor(len(pieces)), 0 if tools_first else len(stable)
-        head = Head(end, tools, system, tuple(breakpoints), stable_end, request.tools, before_tools)
-        return self._heads.setdefault(key, head)
+        ttls = {each.at: each.ttl_seconds for each in request.head_markers if isinstance(each.at, Piece)}
+        sent = [piece for piece in ttls if piece in request.system or piece in request.tools]
+        breakpoints = tuple([Breakpoint(marked(piece), ttls[piece]) for piece in sent])
+        stable_end = end.ancestor(len(tools) + len(stable))
+        head = self._heads[key] = Head(
+            end, tools, system, breakpoints, stable_end, request.tools, before_tools
+        )
+        return head
+
+    def _sort_out(self, tools: frozenset[Piece]) -> tuple[frozenset[Piece], tuple[Piece, ...]]:
+        """The tools that the backend leaves out and, where they are to be stabilized, the rest."""
+        dropped = frozenset(filter(self._is_dropped, tools))
+        rest = tools - dropped if self._fixes.stabilizes_tools else ()
+        ordered = sorted(rest, key=attrgetter("label", "tool", "canonical", "wire", "place"))
+        return dropped, tuple([self._with_wire(tool, tool.canonical) for tool in ordered])

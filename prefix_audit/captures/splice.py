@@ -49,8 +49,8 @@ class Splicer:
         self._seen: OrderedDict[int, list[_Seen]] = OrderedDict()
         self._first_item_sizes: dict[bytes, int] = {}
         self._kept_bytes = self._kept_item_bytes = 0
-        # By their bytes, and by the bytes that they open with.
-        self._items: dict[bytes, tuple[bytes, SharedItem]] = {}
+        # By their bytes, by the bytes that they open with, and by the identity of the item before.
+        self._items: dict[bytes | int, tuple[bytes, SharedItem]] = {}
 
     def loads(self, record: bytes) -> Any:
         """Equals a parse of the whole record, or raises ValueError and leaves the record to one."""
@@ -103,26 +103,30 @@ class Splicer:
             opening = record[at : at + _ITEM_OPENING_BYTES]
             known = find(opening)
             if not (known and record.startswith(known[0], at)):
-                text = text or str(memoryview(record)[first:], "latin-1")
-                raw = record[at : first + scan_value(text, at - first)[1]]
-                known = self._item(raw, opening) if len(items) >= last_appended else (raw, orjson.loads(raw))
+                before = id(items[-1]) if items else 0
+                known = find(before)
+                if not (known and record.startswith(known[0], at)):
+                    text = text or str(memoryview(record)[first:], "latin-1")
+                    raw = record[at : first + scan_value(text, at - first)[1]]
+                    is_kept = len(items) >= last_appended
+                    known = self._item(raw, opening, before) if is_kept else (raw, orjson.loads(raw))
             items.append(known[1])
             at += len(known[0])
             ends.append(at - start)
 
-    def _item(self, raw: bytes, opening: bytes) -> tuple[bytes, Any]:
+    def _item(self, raw: bytes, opening: bytes, before: int) -> tuple[bytes, Any]:
+        if self._kept_item_bytes > _KEPT_ITEM_BYTES:
+            self._items.clear()
+            self._kept_item_bytes = 0
         if not (known := self._items.get(raw)):
             # Only an object is sure to end where its bytes do.
             if not isinstance(value := orjson.loads(raw), dict):
                 return raw, value
-            if self._kept_item_bytes > _KEPT_ITEM_BYTES:
-                self._items.clear()
-                self._kept_item_bytes = 0
             known = self._items[raw] = raw, SharedItem(value)
             known[1].note = None
             self._kept_item_bytes += len(raw) + 1000
-        self._kept_item_bytes += 0 if opening in self._items else 2 * _ITEM_OPENING_BYTES
-        self._items[opening] = known
+        self._kept_item_bytes += 2 * _ITEM_OPENING_BYTES
+        self._items[opening] = self._items[before] = known
         return known
 
     def _key(self, record: bytes, start: int) -> int:

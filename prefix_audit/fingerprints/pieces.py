@@ -120,6 +120,7 @@ class PieceMaker:
         self._namer, self._reserved, self.counter = options.namer, options.reserved_words, counter
         self._counter_id = f"{counter.name} {counter.version}"
         self._made: dict[bytes | tuple[bytes, str], Pieces] = {}
+        self._sections: dict[object, Piece] = {}
 
     def _once(self, key: bytes, place: str, make: Callable[[], list[Piece]]) -> Pieces:
         if placed := self._made.get((key, place)):
@@ -169,13 +170,17 @@ class PieceMaker:
 
     def system(self, block: Block) -> Pieces:
         text = block.text if block.type == "text" else orjson.dumps(block.data).decode()
+        key = digest(b"system", text.encode())
         return self._once(
-            digest(b"system", text.encode()),
-            block.place,
-            lambda: [
-                self._section(each, PROMPT_ROLE, self.counter.text) for each in sections.cut_system(text)
-            ],
+            key, block.place, lambda: list(map(self._system_section, sections.cut_system(text)))
         )
+
+    def _system_section(self, section: sections.Section) -> Piece:
+        """A block with a line that changes is new each time, and its other sections are not."""
+        key = section.kind, section.name, section.is_dynamic, digest(section.text.encode())
+        if key not in self._sections:
+            self._sections[key] = self._section(section, PROMPT_ROLE, self.counter.text)
+        return structs.replace(self._sections[key])
 
     def _section(self, section: sections.Section, role: str, count: Callable[[str], int]) -> Piece:
         text, is_dialogue = section.text, section.kind == kinds.HISTORY

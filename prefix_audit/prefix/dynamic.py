@@ -1,7 +1,10 @@
 """Values that differ from run to run. They are looked for in system text only."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, compress, pairwise, repeat
 
 from prefix_audit.errors import AuditError
 
@@ -50,12 +53,28 @@ _SENTENCE_END = re.compile(r"[.!?;] +|[\u3002\uff1b]")
 _LONGEST_LINE = 300
 
 
+@lru_cache(maxsize=8192)
+def _matches_in(pattern: re.Pattern[str], line: str) -> bool:
+    return bool(pattern.search(line))
+
+
 def _outside_code(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
-    start = 0
-    for code in _CODE.finditer(text):
-        yield from pattern.finditer(text, start, code.start())
-        start = code.end()
-    yield from pattern.finditer(text, start)
+    """No match spans lines. The patterns are slow, and a prompt that changes keeps nearly all its lines."""
+    lines = text.split("\n")
+    found = list(map(_matches_in, repeat(pattern), lines))
+    if not any(found):
+        return
+    has_code = "```" in text or "<example>" in text
+    edges = [
+        0,
+        *(edge for code in (_CODE.finditer(text) if has_code else ()) for edge in code.span()),
+        len(text),
+    ]
+    starts = accumulate([len(line) + 1 for line in lines], initial=0)
+    for start, end in compress(pairwise(starts), found):
+        # The stretches of prose that reach into this line.
+        for at in range((bisect_right(edges, start) - 1) & ~1, bisect_right(edges, end), 2):
+            yield from pattern.finditer(text, max(start, edges[at]), min(end, edges[at + 1]))
 
 
 def mask_values(text: str) -> str:
