@@ -354,3 +354,9 @@ def test_only_built_in_names_and_providers_ids_are_shown():
         (namer.request_id, "req_011CXa7bQ2mN8pLk4RtY6wZd", "req_layoffs"),
     ]:
         assert (show(public), show(private)) == (public, namer.hidden(private))
+
+
+@pytest.mark.parametrize(("tier", "factor"), [("flex", 0.5), ("priority", 1.75)])
+def test_bedrocks_tiers(cost, tier, factor):
+    model = f"global.anthropic.{SONNET}-v1:0"
+    assert cost(model, usage(service_tier=tier), url=GATEWAY) == near(SONNET_USD * factor)
