@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from fixtures import make
-from prefix_audit.cache.profiles import Profile
+from prefix_audit.cache.profiles import Profile, Providers
 from prefix_audit.codes import CAUSES
 from tests import references
 from tests.support import FIXTURES, PROJECT, needs_ctok
@@ -38,6 +38,12 @@ def test_generated_docs_and_fixtures_are_current():
     }
     assert [path for path, content in generated.items() if read(path) != content] == [], "run `make docs`"
     assert references.provider_table() in read("docs/providers.md")
+
+
+def test_the_accuracy_table_says_what_each_backends_rules_rest_on():
+    rows = re.findall(r"^\| (`.+?`) \| (.+?) \|", read("docs/accuracy.md"), re.MULTILINE)
+    said = {name.strip("`"): evidence for names, evidence in rows for name in names.split(", ")}
+    assert said == {each.name: each.evidence for each in Providers().all}
 
 
 def test_every_profile_field_is_documented():
