@@ -35,6 +35,9 @@ test-oldest: $(VENV)-oldest/.dev
 fuzz: $(VENV)/.dev
 	FUZZ_EXAMPLES=10000 $(BIN)/python -m pytest -q tests/test_bad_input.py -k "survived or exact"
 
+mutants: $(VENV)/.dev
+	$(BIN)/python -m tests.measure.mutate $(ARGS)
+
 bench: $(VENV)/.dev
 	$(BIN)/python -m tests.measure.benchmark $(ARGS)
 
