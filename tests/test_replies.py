@@ -139,3 +139,10 @@ def test_the_providers_reason(event, key, stated):
 def test_a_reply_gives_away_its_engine_and_route(shape, fields, engine, route):
     reply = read_reply(shape({"model": "m", "choices": []} | fields))
     assert (reply.engine, reply.route) == (engine, route)
+
+
+@pytest.mark.parametrize(("suffix", "engine"), [("0123456789abcdef", "vllm"), ("0123456789abcdef" * 2, "")])
+def test_vllm_is_known_by_the_id_of_a_messages_reply(suffix, engine):
+    message = {"id": f"chatcmpl-{suffix}", "type": "message", "content": [], "usage": {"input_tokens": 5}}
+    streamed = stream({"type": "message_start", "message": message})
+    assert [read_reply(each).engine for each in (message, streamed)] == [engine] * 2

@@ -25,6 +25,8 @@ _AWS_USAGE = re.compile(r'"usage":\{(?:[^{}]|\{[^{}]*\})*\}')
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _SERVER_CALL = re.compile(rf'"type": ?"(?:{"|".join(_SERVER_CALLS)})"')
 _LLAMA_CPP_BUILD = re.compile(r"b\d+-[0-9a-f]{7,}")
+# Only vLLM gives a Messages reply such an id. llama-server's has 32 letters and digits.
+_VLLM_MESSAGE_ID = re.compile(r"chatcmpl-[0-9a-f]{16}")
 # A reply with none of these shows no reason for a miss, no route and no engine.
 _RARE_FIELDS = frozenset(
     (
@@ -99,8 +101,10 @@ def _reply(message: Json, usage: Json, error: Any) -> Reply:
             _note_server_tools(reply)
         if (call_id := _call_id(block)) and call_id not in reply.call_ids:
             reply.call_ids += (call_id,)
+    if "content" in message and _VLLM_MESSAGE_ID.fullmatch(as_text(message.get("id"))):
+        reply.engine = "vllm"
     if not _RARE_FIELDS.isdisjoint(message):
-        reply.miss_reason, reply.engine = miss_reason(message), _engine(message)
+        reply.miss_reason, reply.engine = miss_reason(message), reply.engine or _engine(message)
         reply.route = as_text(message.get("provider"))
         if type(prefill_ms := dig(usage, "timings", "prompt_ms")) in (int, float):
             reply.ttft_ms = float(prefill_ms)
