@@ -114,9 +114,17 @@ def provider_table():
     return _table(["Provider", "Dialects", "Cache", "Attribution block", "First", "Block", "Lifetime"], rows)
 
 
+def null_last(schema):
+    """msgspec's releases put a union's null in different places."""
+    if isinstance(schema, list):
+        return sorted(map(null_last, schema), key=lambda each: each == {"type": "null"})
+    return {key: null_last(each) for key, each in schema.items()} if isinstance(schema, dict) else schema
+
+
 def contents():
     files = {
-        f"docs/schemas/{name}.json": json.dumps(schema, indent=2) + "\n" for name, schema in schemas().items()
+        f"docs/schemas/{name}.json": json.dumps(null_last(schema), indent=2) + "\n"
+        for name, schema in schemas().items()
     }
     return files | {"docs/commands.md": commands(), "docs/causes.md": causes()}
 
