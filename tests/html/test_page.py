@@ -39,6 +39,13 @@ def test_unknown_cache_use_looks_unknown(open_report):
     assert "Too little is known to judge 3 requests" in page.inner_text("#causes")
 
 
+def test_a_cost_that_lacks_some_output_says_so(open_report):
+    talk = Conversation()
+    page = open_report([talk.request(usage=(3, 6000, 0)), talk.call().request()])
+    assert "output unknown for 1 request" in page.inner_text(".total-cost")
+    assert "partly predicted" in page.inner_text(".total-hits")
+
+
 def test_a_panel_with_nothing_to_show_says_why_or_is_left_out(open_report):
     page = open_report(TRANSCRIPTS)
     assert "does not hold these requests whole" in page.inner_text("#buckets")

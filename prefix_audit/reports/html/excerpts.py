@@ -5,7 +5,6 @@ That is a tool's changed fields, a parameter's two values and, under `--reveal t
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from msgspec import Struct
 
@@ -15,7 +14,7 @@ from prefix_audit.captures.exchange import Exchange, Source
 from prefix_audit.diff.segments import SegmentDiffer, Side
 from prefix_audit.fingerprints.types import Form
 from prefix_audit.ingest.reread import reread
-from prefix_audit.jsonio import as_object, dig, sorted_json
+from prefix_audit.jsonio import Json, as_object, dig, sorted_json
 from prefix_audit.pipeline import Audit
 from prefix_audit.privacy.names import Namer
 from prefix_audit.results.texts import Texts, diff_lines
@@ -57,9 +56,12 @@ def _is_wanted(change: Change, namer: Namer) -> bool:
     return change.code in ("parameter_changed", "tool_changed") or (has_lines and namer.reveal == "text")
 
 
-def _shown(value: Any, namer: Namer) -> str:
+def _shown(body: Json | None, path: str, namer: Namer) -> str:
+    value = dig(body, *path.split("."))
     if value is None:
         return "not set"
+    if isinstance(value, int) and path == "options.num_ctx":
+        return f"{value:,} tokens"
     fields = as_object(value)
     word, budget = fields.get("type", value), fields.get("budget_tokens")
     if word in _PUBLIC_VALUES.split():
@@ -83,7 +85,7 @@ def _text(texts: Texts, node: Node | None) -> str:
 
 def _excerpt(change: Change, judged: Judged, before: Exchange, after: Exchange, namer: Namer) -> Excerpt:
     if change.code == "parameter_changed":
-        was, now = (_shown(dig(each.body, *change.path.split(".")), namer) for each in (before, after))
+        was, now = (_shown(each.body, change.path, namer) for each in (before, after))
         return Excerpt(values=(was, now) if was != now else None)
     old, new = Texts(before), Texts(after)
     fields = _changed_fields(change, judged, old, new, namer) if change.code == "tool_changed" else ()

@@ -31,13 +31,18 @@ function basisOf(rows) {
 }
 
 export function drawTotals(rows) {
-  const [cost, lost] = [sum(rows, column.cost), sum(rows, column.lost)];
+  const lost = sum(rows, column.lost);
   const [unpriced, unjudged] = [sum(rows, column.is_unpriced), sum(rows, column.is_unjudged)];
   const failed = whereKnown(rows, column.failure).length;
   const conversations = new Set(rows.map((row) => dimensions.conversation.codes[row])).size;
+  const priced = whereKnown(rows, column.cost);
+  const inputOnly = priced.length - whereKnown(priced, column.output_tokens).length;
   const costRemark = remarks(
     `${inputOf(rows)} input tokens`,
-    isKnown(cost) && !isKnown(sum(rows, column.output_tokens)) && "output not included",
+    inputOnly &&
+      (inputOnly < priced.length
+        ? `output unknown for ${counted(inputOnly, "request")}`
+        : "output not included"),
     unpriced && `no price for ${counted(unpriced, "request")}`,
   );
   const misses = counted(sum(rows, column.is_miss), "miss", "misses");

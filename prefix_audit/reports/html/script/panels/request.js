@@ -107,6 +107,7 @@ export function drawRequest(rows, row) {
     sourceOf(row),
     momentOf(column.time[row]),
     keyOf("model", row),
+    keyOf("session", row) && `session ${labelOf("session", row)}`,
     keyOf("route", row) && `route ${labelOf("route", row)}`,
   ];
   const isCold = keyOf("cause", row) === "cold_start";
