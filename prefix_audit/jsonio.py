@@ -48,7 +48,10 @@ def as_text(value: Any) -> str:
 
 
 def without(value: Json, *keys: str) -> Json:
-    return {key: item for key, item in value.items() if key not in keys}
+    rest = value.copy()
+    for key in keys:
+        rest.pop(key, None)
+    return rest
 
 
 def present(**fields: Any) -> Json:
@@ -58,6 +61,10 @@ def present(**fields: Any) -> Json:
 def digest(*values: bytes) -> bytes:
     """An internal identity. It is unkeyed, so only its HMAC may reach an output."""
     return xxh3_128_digest(b"\0".join(values))
+
+
+# The `digest` of one value, without the cost of a call in Python.
+digest_of = xxh3_128_digest
 
 
 def digests(start: bytes, values: Iterable[bytes]) -> list[bytes]:

@@ -1,6 +1,7 @@
 """One module per wire API: parse to the IR and render from it."""
 
 import re
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -74,13 +75,17 @@ def is_inference_url(url: str) -> bool:
     return bool(_ENDPOINT.search(url)) or "/invoke" in url
 
 
+@lru_cache(maxsize=256)
+def _endpoint(url: str) -> str | None:
+    return found.lastgroup if (found := _ENDPOINT.search(url)) else None
+
+
 def detect(body: Json, url: str = "") -> Dialect:
     """The dialect of a request body: by its endpoint, else by the fields that only one API has."""
     if "messages" not in body:
         return gemini.DIALECT if gemini.is_request_body(body) else responses.DIALECT
-    endpoint = _ENDPOINT.search(url)
-    if endpoint and endpoint.lastgroup not in (responses.NAME, gemini.NAME):
-        return DIALECTS[endpoint.lastgroup or ""]
+    if (endpoint := _endpoint(url)) and endpoint not in (responses.NAME, gemini.NAME):
+        return DIALECTS[endpoint]
     messages = body["messages"]
     content = dig(messages[0], "content") if messages else None
     first = content[0] if isinstance(content, list) and content else None

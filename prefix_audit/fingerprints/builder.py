@@ -5,9 +5,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import cast
 
-import orjson
 from msgspec import Struct
-from xxhash import xxh3_128_digest
 
 from prefix_audit import dialects
 from prefix_audit.captures.exchange import Exchange, Skipped
@@ -15,7 +13,7 @@ from prefix_audit.captures.framing import UNUSABLE, reason_for
 from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader, Item
 from prefix_audit.dialects.base import Dialect
-from prefix_audit.fingerprints.context import describe
+from prefix_audit.fingerprints.context import Describer
 from prefix_audit.fingerprints.identity import record_identity
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.parts import KnownMessage, PartReader, Tools, marker_on
@@ -23,7 +21,7 @@ from prefix_audit.fingerprints.pieces import PieceMaker
 from prefix_audit.fingerprints.settings import SettingsReader
 from prefix_audit.fingerprints.triage import Triage
 from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Shard
-from prefix_audit.jsonio import Json, SharedItem, SharedList, digest
+from prefix_audit.jsonio import Json, SharedList, digest
 from prefix_audit.tokens.counter import Counter, counter_for
 
 
@@ -49,7 +47,8 @@ class ShardBuilder:
         self._chains = {NO_LINK: b""}
         self._links: dict[tuple[int, Piece, int], int] = {}
         self._systems: dict[tuple[Piece, ...], tuple[Piece, ...]] = {}
-        self._settings = SettingsReader()
+        self._head_markers: dict[tuple[Marker, ...], tuple[Marker, ...]] = {}
+        self._settings, self._describe = SettingsReader(), Describer(options).describe
 
     def begin_input(self) -> None:
         self.shard.requests.append([])
@@ -68,7 +67,7 @@ class ShardBuilder:
     def fingerprint(self, exchange: Exchange) -> Fingerprint:
         body = exchange.body
         if body is None:
-            request_print = describe(exchange, exchange.model, "", self._options)
+            request_print = self._describe(exchange, exchange.model, "")
             if not request_print.ids:
                 request_print.identity = record_identity(exchange, b"", request_print.session)
             return request_print
@@ -78,17 +77,18 @@ class ShardBuilder:
         counter = counter_for(request.model, self._options.tokenizer)
         reader = self._readers.get((dialect.name, counter)) or self._reader(dialect, counter)
         opening = request.system[0].text[:300].partition("\n")[0] if request.system else ""
-        result = describe(exchange, request.model, opening, self._options)
+        result = self._describe(exchange, request.model, opening)
         result.has_body, result.dialect, result.counter = True, dialect.name, counter.name
 
         tools = reader.tools(body)
         system: tuple[Piece, ...] = ()
-        result.tools, result.head_markers = tools.pieces, tools.markers
+        markers = tools.markers
         for block in request.system:
             system += reader.maker.system(block)
-            result.head_markers += marker_on(block, system[-1], block.place)
+            markers += marker_on(block, system[-1], block.place)
         history = self._history(body, leading, reader, tools, result.usage is not None)
-        result.system = self._systems.setdefault(system, system)
+        result.tools, result.system = tools.pieces, self._systems.setdefault(system, system)
+        result.head_markers = self._head_markers.setdefault(markers, markers)
         result.settings = self._settings.of(request, body, exchange.headers, counter)
         result.history, result.history_markers = history.link, history.markers
         if not result.ids and exchange.started is not None:
@@ -103,31 +103,23 @@ class ShardBuilder:
     def _history(
         self, body: Json, leading: int, reader: PartReader, tools: Tools, is_anchored: bool
     ) -> _History:
-        items, known = reader.dialect.history(body), reader.context(tools)
+        items, context = reader.dialect.history(body), tools.messages_context
         is_shared = isinstance(items, SharedList)
         notes = items.notes if isinstance(items, SharedList) else []
-        if notes and not (isinstance(notes[-1], _History) and notes[-1].context is known):
+        if notes and not (isinstance(notes[-1], _History) and notes[-1].context is context):
             notes.clear()
-        notes += [_History(known)] * (leading - len(notes))
+        notes += [_History(context)] * (leading - len(notes))
         link, markers = (notes[-1].link, notes[-1].markers) if notes else (NO_LINK, ())
         numbers = self._links
-        for index in range(len(notes), len(items)):
-            item = items[index]
-            message = item.note if type(item) is SharedItem else None
-            if not message or message.context is not known:
-                key = xxh3_128_digest(orjson.dumps(item))
-                if not (message := known.get(key)):
-                    message = known[key] = reader.message(item, tools, known, is_anchored)
-                if type(item) is SharedItem:
-                    item.note = message
+        for index, message in enumerate(reader.messages(items[len(notes) :], tools, is_anchored), len(notes)):
             start = link
             for piece in message.pieces:
                 link = numbers.setdefault((link, piece, index), len(numbers))
             if message.markers:
                 markers += self._placed(message, start, index, reader.dialect.history_key)
             if is_shared:
-                notes.append(_History(known, link, markers))
-        return _History(known, link, markers)
+                notes.append(_History(context, link, markers))
+        return _History(context, link, markers)
 
     def _placed(self, message: KnownMessage, link: int, index: int, key: str) -> tuple[Marker, ...]:
         links = [link := self._links[link, piece, index] for piece in message.pieces]

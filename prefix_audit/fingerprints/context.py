@@ -3,16 +3,16 @@
 import re
 from functools import lru_cache
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from prefix_audit.captures.evidence import BlindSpot, Content, ContentKind
-from prefix_audit.captures.exchange import CREDENTIAL, Exchange, field_at, session_in
+from prefix_audit.captures.exchange import CREDENTIAL, Exchange, Source, field_at, session_in
 from prefix_audit.captures.formats import FORMATS
 from prefix_audit.codes import STATED_REASONS
 from prefix_audit.fingerprints.identity import exchange_ids
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import Fingerprint, Owner
-from prefix_audit.jsonio import Json, as_text, dig, digest
+from prefix_audit.jsonio import as_text, dig, digest, digest_of
 from prefix_audit.prefix.ir import mcp_server
 from prefix_audit.privacy.names import Namer
 
@@ -23,7 +23,7 @@ _CREDENTIAL_FIELD = re.compile(
     r"(?!.*(?:alias|[_.-]name)$).*(?:auth|key|token|secret|cookie|passw)", re.IGNORECASE
 )
 _TOOL_CONTENT = (ContentKind.TOOL_DEFINITION, ContentKind.TOOL_CALL, ContentKind.TOOL_RESULT)
-_NO_OWNER = Owner()
+_TOOL_CALL, _NOWHERE = ContentKind.TOOL_CALL, Source("", 0)
 _OTHER_CLIENTS = {name for name, each in FORMATS.items() if each.other_client}
 _REFUSALS = {
     "reserved_keyword": r"reserved keyword",
@@ -54,9 +54,10 @@ def session_hmac(session: str, namer: Namer) -> str:
     return namer.hmac(b"session " + session.encode(errors="replace"))
 
 
-def _session(exchange: Exchange, body: Json) -> str:
-    stated = as_text(exchange.session or exchange.headers.get("x-claude-code-session-id"))
-    return stated or session_in(as_text(dig(body, "metadata", "user_id") or body.get("user")))
+def _session(exchange: Exchange) -> str:
+    if stated := as_text(exchange.session or exchange.headers.get("x-claude-code-session-id")):
+        return stated
+    return session_in(as_text(dig(exchange.body, "metadata", "user_id") or dig(exchange.body, "user")))
 
 
 @lru_cache(maxsize=4096)
@@ -68,8 +69,6 @@ def _shown(name: str, namer: Namer) -> str | None:
 
 def _named_field(exchange: Exchange, field: str) -> str:
     """The value of a header or field that the user named."""
-    if not field:
-        return ""
     values = (
         exchange.headers.get(field.lower()),
         field_at(exchange.record, field),
@@ -98,11 +97,6 @@ def _content_name(kind: ContentKind, name: str, namer: Namer) -> str:
     return namer.tool(name) if kind in _TOOL_CONTENT else namer.name(name)
 
 
-@lru_cache(maxsize=1024)
-def _agent_type(name: str, namer: Namer) -> str:
-    return name and namer.agent(name)
-
-
 def _shown_contents(contents: tuple[Content, ...], namer: Namer) -> tuple[Content, ...]:
     return tuple(
         [
@@ -113,77 +107,133 @@ def _shown_contents(contents: tuple[Content, ...], namer: Namer) -> tuple[Conten
 
 
 def _called_servers(contents: tuple[Content, ...], namer: Namer) -> tuple[str, ...]:
-    servers = [mcp_server(each.name) for each in contents if each.kind is ContentKind.TOOL_CALL]
+    servers = [mcp_server(each.name) for each in contents if each.kind is _TOOL_CALL]
     return tuple([_content_name(ContentKind.MCP_SERVER, server, namer) for server in servers if server])
 
 
 def _id(value: object) -> bytes:
-    return digest(value.encode()) if value and isinstance(value, str) else b""
+    return digest_of(value.encode()) if value and isinstance(value, str) else b""
 
 
-def describe(exchange: Exchange, model: str, system_opening: str, options: ReadOptions) -> Fingerprint:
-    body, headers, reply = exchange.body or {}, exchange.headers, exchange.reply
-    session, agent = _session(exchange, body), exchange.agent or headers.get("x-claude-code-agent-id")
-    attribution = system_opening if system_opening.startswith("x-anthropic") else ""
-    version = _VERSION.search(attribution) or _VERSION.search(
-        exchange.client_version or as_text(headers.get("user-agent"))
-    )
-    destination, provider, evidence = _destination(
-        exchange.url, exchange.provider, reply.engine or exchange.server, options
-    )
-    parent = dig(body, "thread", "previous_message_id") or body.get("previous_response_id")
-    request_id = exchange.request_id or reply.id
-    refusals = (code for code, pattern in _REFUSALS.items() if re.search(pattern, reply.error, re.IGNORECASE))
-    namer, group = options.namer, _named_field(exchange, options.group_field)
-    served_by = (
-        _named_field(exchange, options.route_field) if options.route_field else exchange.route or reply.route
-    )
-    route, route_name = _route(served_by, namer) if served_by else (None, None)
+def _refusal(error: str) -> str:
+    return next((code for code, pattern in _REFUSALS.items() if re.search(pattern, error, re.IGNORECASE)), "")
+
+
+class _Sender(Struct, frozen=True, gc=False):
+    """What the requests of one conversation have in common, as the record gives it."""
+
+    format: str
+    url: str
+    provider: str
+    server: str
+    model: str
+    # The version in an attribution block, which is empty where the block has none.
+    attributed_version: str | None
+    is_attributed_subagent: bool
+    client: str
+    session: str
+    agent: str
+    agent_type: str
+    route: str
+    scope: str
+    owner: tuple[tuple[str, str], ...]
+    group: str
+    side: str
+    gateway: str
+    blind_spots: frozenset[BlindSpot]
+
+
+def _describe_sender(sender: _Sender, options: ReadOptions) -> Fingerprint:
+    namer, session = options.namer, sender.session
+    version = sender.attributed_version or ((found := _VERSION.search(sender.client)) and found[1])
+    is_attributed = sender.attributed_version is not None
+    destination, provider, evidence = _destination(sender.url, sender.provider, sender.server, options)
+    route, route_name = _route(sender.route, namer) if sender.route else (None, None)
     return Fingerprint(
-        source=exchange.source,
-        format=exchange.format,
-        ids=exchange_ids(exchange),
-        request_id=namer.request_id(request_id) if request_id else None,
-        status=exchange.status,
-        has_failed=reply.has_failed,
-        started=exchange.started,
-        answered=exchange.answered,
-        usage=None if options.ignore_usage else reply.usage,
-        ttft_ms=reply.ttft_ms,
-        refusal=next(refusals, "") if exchange.status in (400, 422) else "",
-        model=model,
-        client_version=version[1] if version else None,
-        is_claude_code=bool(version or attribution) and exchange.format not in _OTHER_CLIENTS,
+        source=_NOWHERE,
+        format=sender.format,
+        model=sender.model,
+        client_version=version,
+        is_claude_code=bool(version or is_attributed) and sender.format not in _OTHER_CLIENTS,
         session=session_hmac(session, namer) if session else None,
         session_name=_shown(session, namer) if namer.reveal != "none" else None,
-        scope=_shown(_named_field(exchange, options.scope_field), namer) if options.scope_field else None,
-        owner=_owner(tuple(exchange.owner.items()), group, namer) if exchange.owner or group else _NO_OWNER,
-        agent=_id(agent),
-        agent_type=_agent_type(
-            exchange.agent_type or as_text(headers.get("x-claude-code-agent-type")), namer
-        ),
+        scope=_shown(sender.scope, namer),
+        owner=_owner(sender.owner, sender.group, namer),
+        agent=_id(sender.agent),
+        agent_type=sender.agent_type and namer.agent(sender.agent_type),
+        is_subagent=bool(sender.agent) or sender.is_attributed_subagent,
+        destination=destination,
         route=route,
         route_name=route_name,
-        side=exchange.side,
-        gateway=exchange.gateway,
-        is_subagent=bool(agent) or "cc_is_subagent=true" in attribution,
-        destination=destination,
-        has_url=bool(exchange.url),
+        side=sender.side,
+        gateway=sender.gateway,
+        has_url=bool(sender.url),
         provider=provider,
         provider_evidence="assumed from the model"
-        if BlindSpot.DESTINATION in exchange.blind_spots
+        if BlindSpot.DESTINATION in sender.blind_spots
         else evidence,
-        reply_id=_id(reply.id),
-        parent_id=_id(exchange.parent_id or parent),
-        reply_calls=tuple(map(_id, reply.call_ids)),
-        events=exchange.events,
-        contents=_shown_contents(exchange.contents, namer) if exchange.contents else (),
-        called_servers=_called_servers(exchange.contents, namer) if exchange.contents else (),
-        is_summary_call=exchange.is_summary_call,
-        stated_reason=reply.miss_reason if reply.miss_reason in STATED_REASONS else "",
-        stated_usd=exchange.stated_usd,
-        is_continuation=bool(parent or body.get("conversation")) and not exchange.parent_id,
-        blind_spots=exchange.blind_spots,
-        origin=origin[0] if (origin := _HOST.match(exchange.url)) else "",
-        invalid_unicode_at=exchange.invalid_unicode_at,
+        origin=origin[0] if (origin := _HOST.match(sender.url)) else "",
+        blind_spots=sender.blind_spots,
     )
+
+
+class Describer:
+    """Describes each sender once. Its requests then share those values, in memory and between processes."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self._senders = lru_cache(maxsize=4096)(lambda sender: _describe_sender(sender, options))
+
+    def _sender(self, exchange: Exchange, model: str, system_opening: str) -> _Sender:
+        headers, options, version, is_subagent = exchange.headers, self._options, None, False
+        if system_opening.startswith("x-anthropic"):
+            version = found[1] if (found := _VERSION.search(system_opening)) else ""
+            is_subagent = "cc_is_subagent=true" in system_opening
+        route = exchange.route or exchange.reply.route
+        return _Sender(
+            exchange.format,
+            exchange.url,
+            exchange.provider,
+            exchange.reply.engine or exchange.server,
+            model,
+            version,
+            is_subagent,
+            exchange.client_version or as_text(headers.get("user-agent")),
+            _session(exchange),
+            exchange.agent or as_text(headers.get("x-claude-code-agent-id")),
+            exchange.agent_type or as_text(headers.get("x-claude-code-agent-type")),
+            _named_field(exchange, options.route_field) if options.route_field else route,
+            options.scope_field and _named_field(exchange, options.scope_field),
+            tuple(exchange.owner.items()),
+            options.group_field and _named_field(exchange, options.group_field),
+            exchange.side,
+            exchange.gateway,
+            exchange.blind_spots,
+        )
+
+    def describe(self, exchange: Exchange, model: str, system_opening: str) -> Fingerprint:
+        result = structs.replace(self._senders(self._sender(exchange, model, system_opening)))
+        body, reply, namer = exchange.body, exchange.reply, self._options.namer
+        result.source, result.ids, result.reply_id = exchange.source, exchange_ids(exchange), _id(reply.id)
+        if request_id := exchange.request_id or reply.id:
+            result.request_id = namer.request_id(request_id)
+        result.status, result.has_failed = exchange.status, reply.has_failed
+        result.started, result.answered, result.ttft_ms = exchange.started, exchange.answered, reply.ttft_ms
+        result.usage = None if self._options.ignore_usage else reply.usage
+        result.events, result.is_summary_call = exchange.events, exchange.is_summary_call
+        result.stated_usd, result.invalid_unicode_at = exchange.stated_usd, exchange.invalid_unicode_at
+        if exchange.status in (400, 422):
+            result.refusal = _refusal(reply.error)
+        if reply.miss_reason in STATED_REASONS:
+            result.stated_reason = reply.miss_reason
+        if reply.call_ids:
+            result.reply_calls = tuple(map(_id, reply.call_ids))
+        if exchange.parent_id:
+            result.parent_id = _id(exchange.parent_id)
+        elif body:
+            parent = dig(body, "thread", "previous_message_id") or body.get("previous_response_id")
+            result.parent_id, result.is_continuation = _id(parent), bool(parent or body.get("conversation"))
+        if exchange.contents:
+            result.contents = _shown_contents(exchange.contents, namer)
+            result.called_servers = _called_servers(exchange.contents, namer)
+        return result

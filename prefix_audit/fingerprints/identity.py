@@ -3,16 +3,20 @@
 import re
 
 from prefix_audit.captures.exchange import Exchange
-from prefix_audit.jsonio import digest
+from prefix_audit.jsonio import digest, digest_of
 
-# Recorders that scrub ids, and stubs, give every response the same few.
-_REAL_ID = re.compile(r"(?!.*(?:redact|scrub))[\w=+/-]{16,}", re.IGNORECASE)
+_ID = re.compile(r"[\w=+/-]{16,}")
+
+
+def _is_real(id: str) -> bool:
+    """Recorders that scrub ids, and stubs, give every response the same few."""
+    return bool(_ID.fullmatch(id)) and "redact" not in (lowered := id.lower()) and "scrub" not in lowered
 
 
 def exchange_ids(exchange: Exchange) -> tuple[bytes, ...]:
     """Records that share one of these are copies of one exchange, whatever their clocks and formats."""
     ids = exchange.reply.id, exchange.request_id
-    return tuple([digest(each.encode()) for each in ids if _REAL_ID.fullmatch(each)])
+    return tuple([digest_of(each.encode()) for each in ids if each and _is_real(each)])
 
 
 def record_identity(exchange: Exchange, content: bytes, sender: object = None) -> bytes:

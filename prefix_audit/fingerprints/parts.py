@@ -1,5 +1,6 @@
 """Fingerprint each distinct tool list and message once, wherever it stands in a request."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -10,7 +11,7 @@ from msgspec import Struct
 from prefix_audit.dialects.base import Dialect, objects
 from prefix_audit.fingerprints.pieces import PieceMaker
 from prefix_audit.fingerprints.types import Marker, Piece, with_places
-from prefix_audit.jsonio import Json, SharedItem, SharedList, digest
+from prefix_audit.jsonio import Json, SharedItem, SharedList, digest, digest_of
 from prefix_audit.prefix.ir import Block, can_carry_marker, marker_ttl
 
 
@@ -26,7 +27,8 @@ class Tools(Struct):
     pieces: tuple[Piece, ...]
     deferred: dict[str, Piece]
     markers: tuple[Marker, ...]
-    deferred_chain: bytes
+    # A result that loads a deferred tool stands for that tool's definition, so messages depend on these.
+    messages_context: object
 
 
 class KnownMessage(Struct, gc=False):
@@ -48,16 +50,19 @@ class PartReader:
     def __init__(self, dialect: Dialect, maker: PieceMaker) -> None:
         self.dialect, self.maker = dialect, maker
         self._tools: dict[bytes, Tools] = {}
-        self._contexts: dict[bytes, dict[bytes, KnownMessage]] = {}
+        # Marks the notes that this reader left. They must not refer to it: the cycle collector is off.
+        self._context = object()
+        self._messages_contexts: dict[bytes, object] = {}
+        self._messages: defaultdict[object, dict[bytes, KnownMessage]] = defaultdict(dict)
 
     def tools(self, body: Json) -> Tools:
         raw, dialect = self.dialect.raw_tools(body), self.dialect
         notes = raw.notes if isinstance(raw, SharedList) else []
-        if notes and len(notes) == len(raw) and notes[-1] and notes[-1].context is self:
+        if notes and len(notes) == len(raw) and notes[-1] and notes[-1].context is self._context:
             tools: Tools = notes[-1]
         elif dialect.parse_tool and isinstance(raw, SharedList):
             tools = self._joined(self._listed_tools(raw, dialect.parse_tool))
-        elif (key := digest(orjson.dumps(raw))) in self._tools:
+        elif (key := digest_of(orjson.dumps(raw))) in self._tools:
             tools = self._tools[key]
         else:
             tools = self._tools[key] = self._joined(list(map(self._tool, dialect.tools(body), count())))
@@ -67,7 +72,8 @@ class PartReader:
 
     def _listed_tools(self, items: list[Any], parse: Callable[[Json, str], Block]) -> list[_Tool]:
         tools: list[Any] = [item.note if type(item) is SharedItem else None for item in items]
-        for index in [index for index, tool in enumerate(tools) if not tool or tool.context is not self]:
+        mine = self._context
+        for index in [index for index, tool in enumerate(tools) if not tool or tool.context is not mine]:
             (item,) = objects([items[index]], "tools")
             tools[index] = self._tool(parse(item, f"tools[{index}]"), index)
             if type(item) is SharedItem:
@@ -76,7 +82,7 @@ class PartReader:
 
     def _tool(self, block: Block, index: int) -> _Tool:
         piece = self.maker.tool(block, index)
-        return _Tool(self, piece, block if block.marker or piece.is_deferred else None)
+        return _Tool(self._context, piece, block if block.marker or piece.is_deferred else None)
 
     def _joined(self, tools: list[_Tool]) -> Tools:
         pieces = tuple([tool.piece for tool in tools])
@@ -89,13 +95,23 @@ class PartReader:
             marker_on(block, piece, piece.place_at(at)) for at, piece, block in special if block.marker
         ]
         chain = digest(*sorted([piece.wire for _, piece in deferred]))
-        return Tools(self, pieces, dict(deferred), sum(markers, ()), chain)
+        context = self._messages_contexts.setdefault(chain, object())
+        return Tools(self._context, pieces, dict(deferred), sum(markers, ()), context)
 
-    def context(self, tools: Tools) -> dict[bytes, KnownMessage]:
-        """The known messages. A result that loads a deferred tool stands for that tool's definition."""
-        return self._contexts.setdefault(tools.deferred_chain, {})
+    def messages(self, items: list[Any], tools: Tools, is_anchored: bool) -> list[KnownMessage]:
+        context, messages = tools.messages_context, []
+        known = self._messages[context]
+        for item in items:
+            message = item.note if type(item) is SharedItem else None
+            if not message or message.context is not context:
+                if not (message := known.get(key := digest_of(orjson.dumps(item)))):
+                    message = known[key] = self._message(item, tools, is_anchored)
+                if type(item) is SharedItem:
+                    item.note = message
+            messages.append(message)
+        return messages
 
-    def message(self, item: Any, tools: Tools, context: object, is_anchored: bool) -> KnownMessage:
+    def _message(self, item: Any, tools: Tools, is_anchored: bool) -> KnownMessage:
         message = self.dialect.message(item)
         pieces: tuple[Piece, ...] = ()
         markers: tuple[Marker, ...] = ()
@@ -103,4 +119,4 @@ class PartReader:
             pieces += its
             if message.blocks and (block := message.blocks[at]).marker:
                 markers += marker_on(block, len(pieces) - 1, block.place)
-        return KnownMessage(context, pieces, markers)
+        return KnownMessage(tools.messages_context, pieces, markers)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import orjson
@@ -11,7 +12,7 @@ from xxhash import xxh32_digest
 from prefix_audit.dialects.openai_parts import parse_tools
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import ANY_INDEX, PROMPT_ROLE, TOOLS_ROLE, Form, Piece
-from prefix_audit.jsonio import Json, as_text, dig, digest, sorted_json, without
+from prefix_audit.jsonio import Json, as_text, dig, digest, digest_of, sorted_json, without
 from prefix_audit.prefix import dynamic, sections
 from prefix_audit.prefix import segments as kinds
 from prefix_audit.prefix.canonical import canonical_tool
@@ -39,47 +40,48 @@ _SUMMARY_REQUEST = "Your task is to create a detailed summary"
 _SUMMARY = "This session is being continued from a previous conversation"
 _IDENTITY_LINE = re.compile(r"\s*You are (?:Claude Code|a Claude agent),[^\n]*")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]+")
+_PLAIN_OPENING = digest(b"opens", b"")
 
 Pieces = tuple[Piece, ...]
+# A piece's `content`, `any_key_order` and `any_spacing`.
+_Digests = tuple[bytes, bytes, bytes]
 
 
 def _envelope(data: Json) -> Json:
     """The order of a block's own fields never reaches the prompt; that of a schema or an input does."""
-    fields = {key: value for key, value in sorted(data.items()) if value is not None and value is not False}
+    fields = {key: value for key in sorted(data) if (value := data[key]) is not None and value is not False}
     if data.get("type") == "tool_result":
-        fields["content"] = [_envelope(part) for part in result_parts(data)]
+        fields["content"] = list(map(_envelope, result_parts(data)))
     return fields
 
 
 def tool_content(tool: Block) -> bytes:
     """The `content` of its piece."""
-    return digest(orjson.dumps(_envelope(tool.data)))
+    return digest_of(orjson.dumps(_envelope(tool.data)))
 
 
-def _json_digests(shown: Json, wire_json: bytes) -> dict[str, Any]:
-    ordered = sorted_json(shown)
-    unspaced = ordered.replace(b" ", b"")
-    for escape in (rb"\n", rb"\t", rb"\r"):
-        unspaced = unspaced.replace(escape, b"")
-    return {"content": digest(wire_json), "any_key_order": digest(ordered), "any_spacing": digest(unspaced)}
+def _json_digests(shown: Json, wire_json: bytes) -> _Digests:
+    content, ordered = digest_of(wire_json), sorted_json(shown)
+    unspaced = ordered.replace(b" ", b"").replace(rb"\n", b"").replace(rb"\t", b"").replace(rb"\r", b"")
+    # Equal digests are one object.
+    any_key_order = content if ordered == wire_json else digest_of(ordered)
+    return content, any_key_order, any_key_order if unspaced == ordered else digest_of(unspaced)
 
 
-def _result_digests(shown: Json, wire_json: bytes) -> dict[str, Any]:
+def _result_digests(shown: Json, wire_json: bytes) -> _Digests:
     """A quicker way for results that are plain text, which is most of any history."""
     parts = shown["content"]
     if len(parts) != 1 or not isinstance(text := parts[0].get("text"), str):
         return _json_digests(shown, wire_json)
-    content, rest = digest(wire_json), orjson.dumps(without(shown, "content"))
-    return {
-        "content": content,
-        "any_key_order": content,
-        "any_spacing": digest(rest, text.encode().translate(None, b" \t\r\n")),
-    }
+    content, rest = digest_of(wire_json), orjson.dumps(without(shown, "content"))
+    return content, content, digest(rest, text.encode().translate(None, b" \t\r\n"))
 
 
 def _stretches(text: bytes, role: str) -> bytes:
     """Whole stretches only, and long enough that their hashes give no text away."""
     size = _STRETCH_BYTES if role in (PROMPT_ROLE, TOOLS_ROLE) else 4 * _STRETCH_BYTES
+    if len(text) < size:
+        return b""
     return b"".join([xxh32_digest(text[end - size : end]) for end in range(size, len(text) + 1, size)])
 
 
@@ -109,7 +111,7 @@ def _with_prose(value: Any, change: Callable[[str], object], key: str = "descrip
 
 
 def _loaded_tools(block: Block, deferred: Mapping[str, Piece]) -> list[Piece]:
-    if not deferred or block.type != "tool_result":
+    if block.type != "tool_result":
         return []
     references = (part for part in result_parts(block.data) if part.get("type") == "tool_reference")
     return [deferred[name] for part in references if (name := as_text(part.get("tool_name"))) in deferred]
@@ -120,31 +122,37 @@ class PieceMaker:
         self._namer, self._reserved, self.counter = options.namer, options.reserved_words, counter
         self._counter_id = f"{counter.name} {counter.version}"
         self._made: dict[bytes | tuple[bytes, str], Pieces] = {}
+        self._tool_name = cache(options.namer.tool)
         self._sections: dict[object, Piece] = {}
 
-    def _once(self, key: bytes, place: str, make: Callable[[], list[Piece]]) -> Pieces:
-        if placed := self._made.get((key, place)):
-            return placed
-        if unplaced := self._made.get(key):
-            placed = tuple(structs.replace(piece, place=place) for piece in unplaced)
-        else:
-            placed = self._made[key] = tuple(make())
-            for index, piece in enumerate(placed):
-                piece.place, piece.counter, piece.opens_block = place, self._counter_id, index == 0
-                piece.closes_block = piece is placed[-1]
-                edges = bytes([piece.opens_message, piece.opens_block, piece.closes_block])
-                piece.wire = digest(piece.content, piece.wire, piece.role.encode(), edges)
-        self._made[key, place] = placed
-        return placed
+    def _known(self, key: bytes, place: str) -> Pieces | None:
+        first = self._made.get(key)
+        if not first or first[0].place == place:
+            return first
+        if (key, place) not in self._made:
+            self._made[key, place] = tuple([structs.replace(piece, place=place) for piece in first])
+        return self._made[key, place]
+
+    def _keep(self, key: bytes, place: str, made: list[Piece]) -> Pieces:
+        first, last = made[0], made[-1]
+        for piece in made:
+            piece.place, piece.counter = place, self._counter_id
+            piece.opens_block, piece.closes_block = piece is first, piece is last
+            edges = bytes((piece.opens_message, piece is first, piece is last))
+            piece.wire = digest(piece.content, piece.wire, piece.role.encode(), edges)
+        pieces = self._made[key] = tuple(made)
+        return pieces
 
     def tool(self, tool: Block, index: int) -> Piece:
         opening = tool.place.removesuffix(f"[{index}]")
         place = opening if opening == tool.place else opening + ANY_INDEX
-        return self._once(tool_content(tool), place, lambda: [self._tool(tool)])[0]
+        key = tool_content(tool)
+        return (self._known(key, place) or self._keep(key, place, [self._tool(tool)]))[0]
 
     def _tool(self, tool: Block) -> Piece:
         wire_json = orjson.dumps(shown := _envelope(tool.data))
         server, canonical = mcp_server(tool.name), canonical_tool(tool.data)
+        content, any_key_order, any_spacing = _json_digests(shown, wire_json)
         any_line_order, any_numbers = _loose_digests(canonical)
         # A namespace of OpenAI's is one entry that holds many tools.
         members = parse_tools(tool.data.get("tools")) if tool.type == "namespace" else []
@@ -155,7 +163,9 @@ class PieceMaker:
             role=TOOLS_ROLE,
             tokens=sum(self.counter.tool(each.data) for each in (tool, *members)),
             wire=b"",
-            **_json_digests(shown, wire_json),
+            content=content,
+            any_key_order=any_key_order,
+            any_spacing=any_spacing,
             canonical=digest(orjson.dumps(canonical)),
             any_line_order=any_line_order,
             any_numbers=any_numbers,
@@ -171,8 +181,8 @@ class PieceMaker:
     def system(self, block: Block) -> Pieces:
         text = block.text if block.type == "text" else orjson.dumps(block.data).decode()
         key = digest(b"system", text.encode())
-        return self._once(
-            key, block.place, lambda: list(map(self._system_section, sections.cut_system(text)))
+        return self._known(key, block.place) or self._keep(
+            key, block.place, list(map(self._system_section, sections.cut_system(text)))
         )
 
     def _system_section(self, section: sections.Section) -> Piece:
@@ -184,7 +194,8 @@ class PieceMaker:
 
     def _section(self, section: sections.Section, role: str, count: Callable[[str], int]) -> Piece:
         text, is_dialogue = section.text, section.kind == kinds.HISTORY
-        content, spacing = digest(text.encode()), digest(_collapsed(text))
+        data = text.encode()
+        content, spacing = digest_of(data), digest_of(_collapsed(text))
         canonical = sections.canonical_text(section)
         piece = Piece(
             kind=section.kind,
@@ -198,8 +209,8 @@ class PieceMaker:
             any_spacing=spacing,
             canonical=spacing if canonical is text else digest(_collapsed(canonical)),
             is_dynamic=section.is_dynamic,
-            stretches=_stretches(text.encode(), role),
-            size_bytes=len(text.encode()),
+            stretches=_stretches(data, role),
+            size_bytes=len(data),
         )
         if section.kind == kinds.ATTRIBUTION:
             piece.identity = digest(dynamic.mask_cch(text).encode())
@@ -223,67 +234,61 @@ class PieceMaker:
         """The pieces of each block. The provider's total makes exact counts of the conversation needless."""
         role = message.role if message.role in _KNOWN_ROLES else "other"
         count = self.counter.rough if is_anchored else self.counter.text
-        frame = self.counter.message_frame
-        if role == "assistant" and sum(block.type == "tool_use" for block in message.blocks) > 1:
+        frame, blocks = self.counter.message_frame, message.blocks or [Block({"type": "text", "text": ""})]
+        if role == "assistant" and len(blocks) > 1 and [each.type for each in blocks].count("tool_use") > 1:
             frame += self.counter.parallel_calls_frame
-        opening = digest(b"opens", sorted_json(_envelope(message.extra)) if message.extra else b"")
+        opening = digest(b"opens", sorted_json(_envelope(message.extra))) if message.extra else _PLAIN_OPENING
         is_silent = not message.blocks or "clear_at" in message.extra
-        context = b"%s %d" % (role.encode(), frame)
-
-        def pieces(block: Block, opening: bytes) -> Pieces:
+        context, found = b"%s %d" % (role.encode(), frame), []
+        for block in blocks:
             shown = _envelope(block.as_sent)
-            wire_json = orjson.dumps(shown)
-
-            loaded = _loaded_tools(block, deferred)
-
-            def make() -> list[Piece]:
-                made = self._block(block, shown, wire_json, role, count) + [
-                    structs.replace(tool, form=Form.LOADED_TOOL, role="user", is_deferred=False, wire=b"")
-                    for tool in loaded
-                ]
+            wire_json, loaded = orjson.dumps(shown), _loaded_tools(block, deferred) if deferred else []
+            key = digest(wire_json, context, opening, *[tool.content for tool in loaded])
+            if not (pieces := self._known(key, block.place)):
+                made = self._block(block, shown, wire_json, role, count)
+                for tool in loaded:
+                    made.append(
+                        structs.replace(tool, form=Form.LOADED_TOOL, role="user", is_deferred=False, wire=b"")
+                    )
                 if is_silent:
                     made = [structs.replace(each, form=Form.SILENT, kind=kinds.REMINDERS) for each in made]
                 elif opening:
                     made[0].tokens += frame
                 made[0].opens_message, made[0].wire = bool(opening), opening
-                return made
-
-            key = digest(wire_json, context, opening, *[tool.content for tool in loaded])
-            return self._once(key, block.place, make)
-
-        blocks = message.blocks or [Block({"type": "text", "text": ""})]
-        return [pieces(block, b"" if index else opening) for index, block in enumerate(blocks)]
+                pieces = self._keep(key, block.place, made)
+            found.append(pieces)
+            opening = b""
+        return found
 
     def _block(
         self, block: Block, shown: Json, wire_json: bytes, role: str, count: Callable[[str], int]
     ) -> list[Piece]:
-        if block.type == "text":
-            cut = [sections.Section(kinds.HISTORY, block.text)]
-            if role != "assistant":
-                cut = sections.cut_message(block.text, is_system=role in SYSTEM_ROLES)
+        type, data = block.type, block.data
+        if type == "text":
+            if role == "assistant":
+                return [self._section(sections.Section(kinds.HISTORY, block.text), role, count)]
+            cut = sections.cut_message(block.text, is_system=role in SYSTEM_ROLES)
             return [self._section(section, role, count) for section in cut]
-        if block.native and block.type in ("tool_use", "tool_result"):
+        is_call, is_result = type == "tool_use", type == "tool_result"
+        if block.native and (is_call or is_result):
             # A call's arguments are a string there, whose keys can be sorted only once it is parsed.
-            shown = _envelope(block.data)
-        is_call, is_result = block.type == "tool_use", block.type == "tool_result"
-        digests = (_result_digests if is_result else _json_digests)(shown, wire_json)
-        parts = shown["content"] if is_result else [block.data]
-        call_id = as_text(block.data.get("id" if is_call else "tool_use_id")).encode()
-        # Gemini pairs a result with its call by the tool's name.
-        name = block.name if is_call else as_text(dig(block.native, "functionResponse", "name"))
-        return [
-            Piece(
-                kind=kinds.REMINDERS if role in SYSTEM_ROLES else kinds.HISTORY,
-                form=_FORMS.get(block.type, Form.OTHER),
-                role=role,
-                tokens=self.counter.block(block.data, count),
-                wire=b"",
-                **digests,
-                canonical=digests["any_spacing"],
-                tool=self._namer.tool(block.name) if is_call else "",
-                identity=digest(call_id) if is_call and call_id else b"",
-                call_id=digest(call_id or name.encode()) if call_id or name else b"",
-                stretches=_stretches(wire_json, role),
-                has_image=any(part.get("type") == "image" for part in parts),
-            )
+            shown = _envelope(data)
+        content, any_key_order, any_spacing = (_result_digests if is_result else _json_digests)(
+            shown, wire_json
+        )
+        kind, form = kinds.REMINDERS if role in SYSTEM_ROLES else kinds.HISTORY, _FORMS.get(type, Form.OTHER)
+        tokens = self.counter.block(data, count)
+        piece = Piece(kind, form, role, tokens, b"", content, any_key_order, any_spacing, any_spacing)
+        piece.stretches = _stretches(wire_json, role)
+        piece.has_image = "image" in [
+            part.get("type") for part in (shown["content"] if is_result else [data])
         ]
+        call_id = as_text(data.get("id" if is_call else "tool_use_id"))
+        # Gemini pairs a result with its call by the tool's name.
+        if pairing := call_id or (
+            block.name if is_call else as_text(dig(block.native, "functionResponse", "name"))
+        ):
+            piece.call_id = digest_of(pairing.encode())
+        if is_call:
+            piece.tool, piece.identity = self._tool_name(block.name), piece.call_id if call_id else b""
+        return [piece]

@@ -1,6 +1,7 @@
 """Tell inference requests from everything else in a capture, and count the rest."""
 
 import re
+from functools import lru_cache
 
 from prefix_audit.captures.exchange import Exchange, Skipped, UnreadableError
 from prefix_audit.captures.read import Ignored, Item
@@ -11,13 +12,18 @@ _COUNT_URL = re.compile(r"count[_-]tokens|countTokens|/input_tokens|/tokenize")
 _OTHER_URL = re.compile(r"/(?:embeddings|moderations|audio/\w+|apply-template)(?:\?|$)")
 
 
+@lru_cache(maxsize=256)
+def _is_other_url(url: str) -> bool:
+    return bool(_COUNT_URL.search(url) or _OTHER_URL.search(url))
+
+
 def _is_token_count(exchange: Exchange) -> bool:
     return exchange.reply.is_count or bool(_COUNT_URL.search(exchange.url))
 
 
 def is_inference(exchange: Exchange) -> bool:
     has_request = exchange.body is not None or exchange.is_usage_only
-    return has_request and not _is_token_count(exchange) and not _OTHER_URL.search(exchange.url)
+    return has_request and not exchange.reply.is_count and not _is_other_url(exchange.url)
 
 
 class Triage:

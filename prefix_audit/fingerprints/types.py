@@ -134,53 +134,53 @@ class Fingerprint(Struct, eq=False, gc=False):
     source: Source
     format: str
     # Records that share one of these are copies of one exchange.
-    ids: tuple[bytes, ...]
-    request_id: str | None
-    status: int | None
-    has_failed: bool
-    started: float | None
-    answered: float | None
-    usage: Usage | None
-    ttft_ms: float | None
+    ids: tuple[bytes, ...] = ()
+    request_id: str | None = None
+    status: int | None = None
+    has_failed: bool = False
+    started: float | None = None
+    answered: float | None = None
+    usage: Usage | None = None
+    ttft_ms: float | None = None
     # The finding that a recorded error points at.
-    refusal: str
+    refusal: str = ""
     # As sent, for rules and prices. Reports show it through the Namer.
-    model: str
-    client_version: str | None
-    is_claude_code: bool
-    session: str | None
+    model: str = ""
+    client_version: str | None = None
+    is_claude_code: bool = False
+    session: str | None = None
     # The id itself, where names are revealed.
-    session_name: str | None
+    session_name: str | None = None
     # A wall between tenants' caches that the user declared.
-    scope: str | None
-    owner: Owner
-    agent: bytes
-    agent_type: str
-    is_subagent: bool
+    scope: str | None = None
+    owner: Owner = Owner()
+    agent: bytes = b""
+    agent_type: str = ""
+    is_subagent: bool = False
     # The host that was called.
-    destination: bytes
+    destination: bytes = b""
     # The deployment, account or upstream behind it: an HMAC, and a name where one may be shown.
-    route: str | None
-    route_name: str | None
+    route: str | None = None
+    route_name: str | None = None
     # Which side of a gateway it was recorded on, and that gateway's format.
-    side: str
-    gateway: str
-    has_url: bool
+    side: str = ""
+    gateway: str = ""
+    has_url: bool = False
     # The provider that the record names, and how it does.
-    provider: str
-    provider_evidence: str
-    reply_id: bytes
-    parent_id: bytes
-    reply_calls: tuple[bytes, ...]
-    events: tuple[Event, ...]
+    provider: str = ""
+    provider_evidence: str = ""
+    reply_id: bytes = b""
+    parent_id: bytes = b""
+    reply_calls: tuple[bytes, ...] = ()
+    events: tuple[Event, ...] = ()
     # What it adds to its predecessor's context, where there is no body. Names are as they may be shown.
-    contents: tuple[Content, ...]
-    is_summary_call: bool
+    contents: tuple[Content, ...] = ()
+    is_summary_call: bool = False
     # The provider's own word for why it missed, and what the log says that it cost.
-    stated_reason: str
-    stated_usd: float | None
+    stated_reason: str = ""
+    stated_usd: float | None = None
     # The URL's scheme and host, which choose the price list. Private: no report shows it.
-    origin: str
+    origin: str = ""
     dialect: str = ""
     counter: str = ""
     # False where the capture holds usage and no request.

@@ -3,7 +3,6 @@
 import heapq
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 from itertools import compress, count, pairwise
 from operator import attrgetter, itemgetter, ne
 
@@ -18,17 +17,23 @@ from prefix_audit.ingest.copies import without_copies
 _NO_HISTORY = History(ROOT, ())
 
 
+class _Pieces(dict[Piece, Piece]):
+    """The first of its equals, for each piece."""
+
+    def __init__(self) -> None:
+        self._first: dict[object, Piece] = {}
+
+    def __missing__(self, piece: Piece) -> Piece:
+        key = piece.wire, piece.counter, piece.place, piece.kind, piece.label
+        first = self[piece] = self._first.setdefault(key, piece)
+        return first
+
+
 class _Merger:
     def __init__(self) -> None:
-        self.tree = Tree()
-        self._pieces: dict[object, Piece] = {}
+        self.tree, self._piece = Tree(), _Pieces().__getitem__
         self._runs: dict[tuple[Piece, ...], tuple[Piece, ...]] = {}
-        self._piece, self._markers = cache(self._merge_piece), cache(self._merge_markers)
-
-    def _merge_piece(self, piece: Piece) -> Piece:
-        return self._pieces.setdefault(
-            (piece.wire, piece.counter, piece.place, piece.kind, piece.label), piece
-        )
+        self._head_markers: dict[tuple[Marker, ...], tuple[Marker, ...]] = {}
 
     def _run(self, pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
         if (known := self._runs.get(pieces)) is None:
@@ -36,10 +41,15 @@ class _Merger:
             known = self._runs[pieces] = self._runs.setdefault(merged, merged)
         return known
 
-    def _merge_markers(self, markers: tuple[Marker, ...]) -> tuple[Marker, ...]:
-        return tuple(
-            structs.replace(each, at=self._piece(each.at)) for each in markers if isinstance(each.at, Piece)
-        )
+    def _markers(self, markers: tuple[Marker, ...]) -> tuple[Marker, ...]:
+        if (known := self._head_markers.get(markers)) is None:
+            merged = [
+                structs.replace(each, at=self._piece(each.at))
+                for each in markers
+                if isinstance(each.at, Piece)
+            ]
+            known = self._head_markers[markers] = tuple(merged)
+        return known
 
     def _nodes(self, shard: Shard) -> Callable[[int], Node]:
         """Put a shard's links in the tree, as many at a time as follow one another. Finds a link's node."""
@@ -73,12 +83,9 @@ class _Merger:
                         (node(each.at), each) for each in request.history_markers if isinstance(each.at, int)
                     ]
                     history = History(node(request.history), tuple(marks))
-                    request = structs.replace(
-                        request,
-                        tools=self._run(request.tools),
-                        system=self._run(request.system),
-                        head_markers=self._markers(request.head_markers),
-                    )
+                    # Each is exchanged for its equal, which spares a copy of every request.
+                    request.tools, request.system = self._run(request.tools), self._run(request.system)
+                    request.head_markers = self._markers(request.head_markers)
                 arrivals.append(Arrival(request, history, time))
             yield arrivals
 

@@ -34,7 +34,7 @@ _ONLY_GAPS = bytes(32 if byte in _LETTERS else _HIDE[_TO_ZEROS[byte]] for byte i
 _PLAIN = bytes(range(32, 127)) + _SPACES
 _SUFFIX = re.compile(rb"'(?:[stmd]|ll|re|ve)(?![A-Za-z])")
 
-_Key = TypeVar("_Key", str, bytes)
+_Key = TypeVar("_Key", str, bytes, int)
 
 
 class _Counts(dict[_Key, int]):
@@ -59,10 +59,10 @@ class ClaudeVocabulary:
         self._gaps = _Counts[str](self._count_gap)
         self._plain_words = _Counts[bytes](lambda word: tiler.word(word.decode()))
         self._plain_gaps = _Counts[bytes](lambda gap: self._count_gap(gap.translate(_SHOW).decode()))
-        self._characters = _Counts[str](tiler.character)
+        self._characters = _Counts[int](lambda code: tiler.character(chr(code)))
         one = _CHINESE_STAND_IN
         self._between_chinese = _Counts[str](
-            lambda gap: self._count_words(f"{one}{gap}{one}") - self._wholes[one] - self._characters[one]
+            lambda gap: self._count_words(f"{one}{gap}{one}") - self._wholes[one] - tiler.character(one)
         )
 
     def _count_gap(self, gap: str) -> int:
@@ -107,10 +107,11 @@ class ClaudeVocabulary:
         parts = [text] if text.isascii() else re.split(_CHINESE, text)
         if len(parts) == 1:
             return self._count_words(text) if text else 0
-        one = _CHINESE_STAND_IN
+        # As numbers, the characters are looked up without a string being made for each.
+        one, codes = _CHINESE_STAND_IN, memoryview("".join(parts[1::2]).encode("utf-16")).cast("H")[1:]
         return (
             self._count_words(f"{parts[0]}{one}{parts[-1]}")
-            - self._characters[one]
-            + sum(map(self._characters.__getitem__, "".join(parts[1::2])))
+            - self._characters[ord(one)]
+            + sum(map(self._characters.__getitem__, codes))
             + sum(map(self._between_chinese.__getitem__, parts[2:-1:2]))
         )

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib.util import find_spec
 
 from msgspec import Struct, structs
@@ -95,9 +95,8 @@ class Counter(Struct, frozen=True, eq=False):
         if kind == "text":
             return count(as_text(data.get("text")))
         if kind == "tool_result":
-            return sum(self.block(part, count) for part in result_parts(data)) + (
-                self.framing.failed_result if data.get("is_error") else 0
-            )
+            tokens = sum([self.block(part, count) for part in result_parts(data)])
+            return tokens + self.framing.failed_result if data.get("is_error") else tokens
         if kind in ("tool_use", "server_tool_use", "mcp_tool_use"):
             return self._call(data, count)
         if kind == "thinking":
@@ -167,6 +166,7 @@ def _counter(version: tuple[int, int] | None, choice: TokenizerChoice) -> Counte
     return Counter(ESTIMATE, rough, rough, version)
 
 
+@lru_cache(maxsize=256)
 def counter_for(model: str, choice: TokenizerChoice) -> Counter:
     claude = claude_model(model)
     # Versions that count alike share a counter, and so share their counts.

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Iterator
+from operator import mul
 
 _CLASSES = {
     **dict.fromkeys(string.ascii_lowercase, "a"),
@@ -27,4 +28,4 @@ def features(text: str) -> Iterator[int]:
 
 
 def estimate_tokens(text: str, weights: tuple[float, ...]) -> int:
-    return max(round(sum(map(float.__mul__, weights, features(text)))), bool(text))
+    return round(sum(map(mul, weights, features(text)))) or int(bool(text))

@@ -89,7 +89,11 @@ class Contexts:
     def _piece_item(self, turn: Turn, node: Node) -> Item:
         key, request = (turn.thread, node.piece.content, node.message), turn.request
         if key not in self._items:
-            path = node.piece.place if node.message == HEAD else f"{request.history_key}[{node.message}]"
+            path = (
+                node.piece.place_among(request.tools)
+                if node.message == HEAD
+                else f"{request.history_key}[{node.message}]"
+            )
             self._items[key] = Item(*self._namer.name(node), turn.thread, request.source, path)
         return self._items[key]
 
