@@ -9,6 +9,7 @@ from fixtures.traffic import Conversation
 from tests.html.browser import AXE_CORE, DESKTOP, PHONE, cells, press, request_number, total, unfold, verdict
 from tests.html.captures import DEMO, TRANSCRIPTS, without_cache_counts
 from tests.support import staged
+from tests.test_learning import Backend
 from tests.test_privacy import CANARY, HOSTILE, SECRETS, planted
 
 
@@ -44,6 +45,15 @@ def test_a_cost_that_lacks_some_output_says_so(open_report):
     page = open_report([talk.request(usage=(3, 6000, 0)), talk.call().request()])
     assert "output unknown for 1 request" in page.inner_text(".total-cost")
     assert "partly predicted" in page.inner_text(".total-hits")
+
+
+def test_a_learned_rule_is_shown_with_its_configuration(open_report):
+    backend = Backend(block=64)
+    for turns in range(1, 12):
+        backend.ask(turns)
+    shown = open_report(backend.capture).inner_text("footer")
+    assert "reads come in blocks of 64 tokens" in shown
+    assert "block_tokens = 64" in shown
 
 
 def test_a_panel_with_nothing_to_show_says_why_or_is_left_out(open_report):

@@ -13,6 +13,7 @@ from prefix_audit.codes import CAUSES, FINDINGS
 from prefix_audit.jsonio import Json
 from prefix_audit.prefix.segments import BUCKETS
 from prefix_audit.reports.documents import content, phrases, profile
+from prefix_audit.reports.documents.lessons import learned_rules
 from prefix_audit.reports.html import columns
 from prefix_audit.reports.html.excerpts import read_excerpts
 from prefix_audit.reports.html.explanations import Explainer, Explanation, break_offset
@@ -152,6 +153,7 @@ def page_data(analysis: Analysis) -> Json:
         "costliest": _costliest(analysis),
         "fixes": _fixes(analysis),
         "read": phrases.what_was_read(summary),
+        "learned": learned_rules(summary),
         "notes": summary.notes,
         "key_id": summary.key_id,
         "words": _words(summary),

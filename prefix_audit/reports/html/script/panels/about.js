@@ -29,5 +29,10 @@ export function drawAbout() {
     data.read.filter((line) => !isWarning(line)).map((line) => wrap("p", `${line.text}.`)),
     data.notes.map((note) => wrap("p", prose(note))),
     wrap("p", `A figure after ~ is an estimate. Times are in UTC. The HMAC key's id is ${data.key_id}.`),
+    data.learned.map(({ title, details, verbatim }) => [
+      wrap("h3", title),
+      details.map((each) => wrap("p", each)),
+      wrap("pre.lines", verbatim.join("\n")),
+    ]),
   );
 }
