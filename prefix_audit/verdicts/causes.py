@@ -221,7 +221,8 @@ def _unverified(miss: Miss) -> Cause | None:
 
 
 def _client_event(miss: Miss) -> Cause | None:
-    if miss.is_comparable:
+    # Where the predecessor is only a guess, so is any difference from it.
+    if miss.is_comparable or miss.turn.is_link_guessed:
         return None
     return likely_cause(miss.turn, miss.compared, miss.outcome, miss.earlier, miss.read_stopped)
 
