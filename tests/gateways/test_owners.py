@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.gateways.spend import input_tokens, read_tokens, spend_rows
+from fixtures.spend_logs import input_tokens, read_tokens, spend_rows
 from tests.support import FIXTURES
 
 ROWS = spend_rows(is_sticky=False, turns=5)

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 
-from tests.gateways.spend import input_tokens, read_tokens, spend_rows
+from fixtures.spend_logs import input_tokens, read_tokens, spend_rows
 from tests.support import SHARED, needs_shared
 
 SHUFFLED, STICKY = SHARED / "gateway" / "shuffled", SHARED / "gateway" / "sticky"
