@@ -1,3 +1,3 @@
 """Audit the cacheable prefix of captured LLM requests."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
