@@ -180,3 +180,8 @@ print("detect_secrets" in sys.modules)
         [sys.executable, "-c", script], input=text.encode(), capture_output=True, check=True
     )
     assert result.stdout.split() == [b"False", b"True"]
+
+
+def test_a_word_typed_at_full_width_speaks_of_a_credential_too():
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in "password:")
+    assert "basil" not in mask_secrets(f"{wide} basil trays")

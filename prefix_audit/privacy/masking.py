@@ -6,6 +6,7 @@ A secret is known by its shape, or by the words around it. Hiding too much is th
 import re
 from collections.abc import Iterator
 from functools import cache
+from unicodedata import normalize
 
 MASK = "[secret]"
 
@@ -153,8 +154,10 @@ def mask_secrets(text: str) -> str:
     spans = [*_spans(text, (*_maintained_rules(), *_KEY_SHAPES, *_TEXT_SHAPES))]
     spans += [match.span() for match in re.finditer(_KEY_BLOCK, text)]
     lines, masked = text.split("\n"), _without(text, spans).split("\n")
-    speaking = {at for at, line in enumerate(lines) if re.search(_CREDENTIAL, line)}
-    hinted = {at for at, line in enumerate(lines) if re.search(_HINT, line)}
+    # Chinese keyboards type Latin letters at full width.
+    plain = [normalize("NFKC", line) for line in lines]
+    speaking = {at for at, line in enumerate(plain) if re.search(_CREDENTIAL, line)}
+    hinted = {at for at, line in enumerate(plain) if re.search(_HINT, line)}
     for at in hinted | {at + 1 for at in hinted} | {at - 1 for at in speaking}:
         if 0 <= at < len(lines):
             masked[at] = _without(masked[at], [match.span() for match in re.finditer(_VALUE, masked[at])])
