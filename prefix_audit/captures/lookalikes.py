@@ -9,9 +9,9 @@ _SAMPLE_BYTES = 2**21
 _SHORTEST_RECORD_BYTES = 160
 _PROSE_AND_CODE = frozenset({".md", ".rst", ".html", ".ipynb", ".py", ".pyc", ".js", ".ts", ".map"})
 _MODEL = re.compile(rb"""["'](?:model|modelId)["']+\s*:|/v1/(?:messages|chat/completions|responses)""")
-_PROMPT_OR_USAGE = re.compile(
-    rb"""["'](?:messages|input|contents)["']+\s*:\s*\[|["'](?:input|prompt)_?[tT]okens["']+\s*:\s*\d"""
-)
+_PROMPT = re.compile(rb"""["'](?:messages|input|contents)["']+\s*:\s*\[""")
+_TURN = re.compile(rb"""["'](?:content|parts)["']+\s*:""")
+_USAGE = re.compile(rb"""["'](?:input|prompt)_?[tT]okens["']+\s*:\s*\d""")
 # This tool's own reports name models and count tokens too.
 _OWN_OUTPUT = re.compile(rb'"(?:key_id|keyId)"')
 
@@ -29,6 +29,8 @@ def looks_like_a_log(path: Path) -> bool:
         return False
     records = [sample] if ".json" in path.suffixes else sample.split(b"\n")
     return any(
-        len(each) >= _SHORTEST_RECORD_BYTES and _MODEL.search(each) and _PROMPT_OR_USAGE.search(each)
+        len(each) >= _SHORTEST_RECORD_BYTES
+        and _MODEL.search(each)
+        and (_USAGE.search(each) or (_PROMPT.search(each) and _TURN.search(each)))
         for each in records
     )
