@@ -110,3 +110,17 @@ def test_every_id_that_a_report_prints_selects_its_session(tool, sessions):
     thread = re.search(r" ([0-9a-f]{6}) ", tool.run("profile", "--until", "7d", "--turns").stdout)[1]
     for name in (old.id, short, record["session"], record["thread"], thread):
         assert count(tool, "--session", name) == 1
+
+
+def test_output_that_is_partly_unknown_is_not_shown_as_the_whole(tool):
+    conversation = Conversation()
+    capture = [conversation.request(usage=(10, 7000, 0)), conversation.call().request()]
+    assert "The output of 1 request is unknown" in tool.run("profile", tool.write(capture)).stdout
+    assert re.search(r"\noutput +unknown", tool.run("profile", tool.write(capture[1:])).stdout)
+
+
+def test_notes_on_requests_beside_a_capture_are_no_log(tool):
+    tool.write([Conversation().request()], "run/capture.jsonl")
+    changes = [{"path": f"messages[{number}]", "change": "edited"} for number in range(5)]
+    tool.write({"model": "claude-opus-5-5", "messages": changes}, "run/notes.json")
+    assert tool.summary(tool.folder / "run")["read"]["skipped"] == 0

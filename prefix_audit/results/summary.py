@@ -71,6 +71,8 @@ class Totals(Struct):
     last_time: str | None
     # Served requests of which too little is known for a verdict.
     unjudged_requests: int
+    # Priced requests whose output was not recorded, so that the cost covers only their input.
+    input_only_requests: int
     # The score, the buckets and the findings cover only these.
     whole_requests: int
     # The conversation with the lowest mean score.

@@ -19,7 +19,7 @@ def dollars(usd: float | None, *, is_exact: bool = True) -> str:
         return UNKNOWN
     if 0 < abs(usd) < 0.0001:
         return "<$0.0001"
-    return f"{'' if is_exact else '~'}{'-' * (usd < 0)}${abs(usd):,.{4 if 0 < abs(usd) < 0.01 else 2}f}"
+    return f"{'' if is_exact else '~'}{'-' * (usd < 0)}${abs(usd):,.{4 if 0 < abs(usd) < 0.00995 else 2}f}"
 
 
 def percent(share: float | None) -> str:

@@ -15,6 +15,7 @@ from prefix_audit.reports.options import ReportOptions
 from prefix_audit.results.analysis import Analysis
 from prefix_audit.results.summary import Part, Summary
 from prefix_audit.verdicts.types import Judged
+from prefix_audit.wording import counted
 
 _BAR_CELLS, _BILL_CELLS, _MOST_PARTS, _MOST_GROUPS = 30, 15, 5, 30
 _HOW_TO_REVEAL = "Names are HMACs: add --reveal names, or --reveal text for the changed lines."
@@ -64,14 +65,22 @@ def bill(summary: Summary) -> Document:
         return []
     rows = []
     for name, meaning in BILL_MEANINGS.items():
-        is_unknown = name in ("output", "fees") and totals.output_tokens is None
-        is_unknown |= name in ("carried_context", "rebuilds") and totals.hit_rate is None
         usd = getattr(summary.bill, name)
+        is_unknown = name in ("output", "fees") and bool(totals.input_only_requests) and not usd
+        is_unknown |= name in ("carried_context", "rebuilds") and totals.hit_rate is None
         figures = dollars(usd, is_exact=totals.basis == "recorded"), f"{usd / totals.cost_usd:.0%}"
         bar = _bar(usd / totals.cost_usd, _BILL_CELLS)
         rows.append((name.replace("_", " "), bar, *((UNKNOWN, "") if is_unknown else figures), meaning))
     priced = phrases.coverage(totals.requests - totals.unpriced_requests, summary)
-    return [Heading(f"The bill ({priced})" if priced else "The bill"), Table(["", "", ">", ">", ""], rows)]
+    parts: Document = [
+        Heading(f"The bill ({priced})" if priced else "The bill"),
+        Table(["", "", ">", ">", ""], rows),
+    ]
+    if totals.input_only_requests and totals.output_tokens is not None:
+        parts.append(
+            Line(f"The output of {counted(totals.input_only_requests, 'request')} is unknown, and left out.")
+        )
+    return parts
 
 
 def stability(summary: Summary) -> Document:

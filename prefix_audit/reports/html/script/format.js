@@ -23,7 +23,7 @@ export function dollars(usd, isEstimate) {
   if (!isKnown(usd)) return "unknown";
   const size = Number(Math.abs(usd).toFixed(6));
   if (size > 0 && size < 0.0001) return "<$0.0001";
-  const digits = grouped(fixed(size, size > 0 && size < 0.01 ? 4 : 2));
+  const digits = grouped(fixed(size, size > 0 && size < 0.00995 ? 4 : 2));
   return `${isEstimate ? "~" : ""}${usd < 0 && size ? "-" : ""}$${digits}`;
 }
 
