@@ -15,8 +15,7 @@ from prefix_audit.captures import decode, splice
 from prefix_audit.fingerprints.types import unseen_piece
 from prefix_audit.prefix import dynamic
 from prefix_audit.prefix.segments import HISTORY, SYSTEM
-from prefix_audit.tokens import encoded
-from prefix_audit.tokens.estimate import TO_CLASSES
+from prefix_audit.tokens.estimate import TO_CLASSES, ClassCounter
 
 PIECES = [
     unseen_piece(kind, role, tokens, b"%d" % tokens)
@@ -131,8 +130,8 @@ def test_values_are_found_line_by_line_as_in_the_whole_text(parts):
 
 @given(st.text("abAB01+/ \n\xe9").map(str.encode))
 def test_classes_are_counted_by_their_bits_as_by_their_bytes(data):
-    counts = map(data.translate(TO_CLASSES).count, encoded._CLASSES)
-    assert list(map(encoded._Classes(data).count, encoded._CLASSES)) == list(counts)
+    expected = map(data.translate(TO_CLASSES).count, [b"a", b"A", b"0", b".", b"\n", b"u", b" a", b"0A"])
+    assert ClassCounter(b"aA0.\nu", b" a", b"0A").count(data) == list(expected)
 
 
 def test_a_change_names_the_place_of_the_tool_in_its_own_request(tool):

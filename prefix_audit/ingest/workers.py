@@ -18,8 +18,9 @@ from prefix_audit.fingerprints.builder import fingerprint_inputs
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import Shard
 
-# Small files share a task, and so the work on the text that they all repeat.
-_BATCH_BYTES = 48 * 2**20
+# Small files share a task, and so the work on the text that they all repeat. With larger tasks, the other
+# workers wait longer for the last.
+_BATCH_BYTES = 16 * 2**20
 
 
 class Execution(Struct, frozen=True):

@@ -6,10 +6,9 @@ The estimate is linear in the mix of characters and in how many pairs of them ar
 import re
 import string
 import sys
-from functools import lru_cache
 
 from prefix_audit.tokens.claude import ClaudeVocabulary
-from prefix_audit.tokens.estimate import TO_CLASSES
+from prefix_audit.tokens.estimate import ClassCounter
 
 # With less than this in a text, chance alone would put the estimate off by about 1%.
 FEWEST_CHARACTERS = 6000
@@ -17,9 +16,8 @@ _SHORTEST_RUN = 32
 _ALPHABET = string.ascii_letters + string.digits + "+/_-"
 _IN_ALPHABET = bytes(chr(byte) in _ALPHABET for byte in range(256))
 _RUN = re.compile(f"([{re.escape(_ALPHABET)}]{{{_SHORTEST_RUN},}})")
-_CLASSES = (b"a", b"A", b"0", b".", b"aA", b"0a", b"0A", b".a", b".A")
-_BITS = b"aA0."
-_TO_BITS = bytes(1 << _BITS.index(name) if name in _BITS else 0 for name in TO_CLASSES)
+_NOT_CAPITALS = bytes(byte for byte in range(256) if chr(byte) not in string.ascii_uppercase)
+_CASES, _CLASSES = ClassCounter(b"aA"), ClassCounter(b"aA0.", b"aA", b"0a", b"0A", b".a", b".A")
 
 # Tokens for each of `features`, by vocabulary. To refit: python -m tests.measure.refit encoded
 WEIGHTS = {
@@ -28,36 +26,10 @@ WEIGHTS = {
 }
 
 
-class _Classes:
-    """Counts as `data.translate(TO_CLASSES).count` does, whose loop scrambled text slows several times.
-
-    The text is one integer with a bit for each class in each byte, so a count is a mask and a sum of bits.
-    """
-
-    def __init__(self, data: bytes) -> None:
-        self._bits, self._ones = int.from_bytes(data.translate(_TO_BITS)), _ones(len(data).bit_length())
-        self._masks: dict[int, int] = {}
-
-    def _mask(self, name: int) -> int:
-        if name not in self._masks:
-            self._masks[name] = (self._bits >> _BITS.index(name)) & self._ones
-        return self._masks[name]
-
-    def count(self, classes: bytes) -> int:
-        """Of one class, or of two different ones in a row."""
-        last = self._mask(classes[-1])
-        return (last & (self._mask(classes[0]) >> 8) if len(classes) > 1 else last).bit_count()
-
-
-@lru_cache(maxsize=8)
-def _ones(power: int) -> int:
-    return int.from_bytes(b"\1" * 2**power)
-
-
 def _is_scrambled(run: str) -> bool:
     """Identifiers and paths have few capitals, and runs of equal bytes make long tokens."""
-    classes, size = _Classes(run.encode()), len(run)
-    is_mixed = classes.count(b"A") > size / 4 and classes.count(b"a") > size / 7
+    (small, capital), size = _CASES.count(run.encode()), len(run)
+    is_mixed = capital > size / 4 and small > size / 7
     return is_mixed and run.count("AAAA") + run.count("////") <= size / 2000
 
 
@@ -66,12 +38,10 @@ def separate(text: str) -> tuple[str, list[str]]:
     if len(text) < FEWEST_CHARACTERS:
         return text, []
     data = text.encode(errors="replace")
-    stretches = data.translate(_IN_ALPHABET).count(b"\1" * _SHORTEST_RUN)
     # Hexadecimal has long runs too, and too few capitals.
-    if (
-        2 * _SHORTEST_RUN * stretches < FEWEST_CHARACTERS
-        or _Classes(data).count(b"A") <= FEWEST_CHARACTERS / 4
-    ):
+    if len(data.translate(None, _NOT_CAPITALS)) <= FEWEST_CHARACTERS / 4:
+        return text, []
+    if 2 * _SHORTEST_RUN * data.translate(_IN_ALPHABET).count(b"\1" * _SHORTEST_RUN) < FEWEST_CHARACTERS:
         return text, []
     parts, runs = _RUN.split(text), []
     for at in range(1, len(parts), 2):
@@ -96,8 +66,7 @@ class EncodedTextCounter:
     def features(self, runs: list[str]) -> list[int]:
         data = "".join(runs).encode()
         pairs = memoryview(data)[: len(data) & ~1].cast("H")
-        counts = map(_Classes(data).count, _CLASSES)
-        return [*counts, sum(map(self._is_piece.__getitem__, pairs)), len(runs)]
+        return [*_CLASSES.count(data), sum(map(self._is_piece.__getitem__, pairs)), len(runs)]
 
     def count(self, text: str) -> int:
         rest, runs = separate(text)

@@ -1,7 +1,7 @@
 """Estimate tokens from a text's mix of characters, where no vocabulary is at hand."""
 
 import string
-from collections.abc import Iterator
+from functools import lru_cache
 from operator import mul
 
 _CLASSES = {
@@ -12,7 +12,34 @@ _CLASSES = {
     " ": " ",
 }
 TO_CLASSES = bytes(ord(_CLASSES.get(chr(byte), "u" if byte > 127 else ".")) for byte in range(256))
-_FEATURES = (b"a", b"A", b"0", b".", b"\n", b"u", b" a", b".a")
+_BITS = b"aA0.\nu "
+_TO_BITS = bytes(1 << _BITS.index(name) for name in TO_CLASSES)
+
+
+@lru_cache(maxsize=16)
+def _ones(power: int) -> int:
+    return int.from_bytes(b"\1" * 2**power)
+
+
+class ClassCounter:
+    """Counts classes of character, and then pairs of two different classes, as `bytes.count` would.
+
+    That mispredicts a branch at every turn. Here the text is one integer, with a bit for each class in each
+    byte, so a count is a mask and a sum of bits.
+    """
+
+    def __init__(self, classes: bytes, *pairs: bytes) -> None:
+        self._classes = list(map(_BITS.index, classes))
+        self._pairs = [(8 + _BITS.index(first), _BITS.index(second)) for first, second in pairs]
+
+    def count(self, data: bytes) -> list[int]:
+        bits, ones = int.from_bytes(data.translate(_TO_BITS)), _ones(len(data).bit_length())
+        return [(bits >> bit & ones).bit_count() for bit in self._classes] + [
+            (bits >> first & bits >> second & ones).bit_count() for first, second in self._pairs
+        ]
+
+
+_FEATURES = ClassCounter(b"aA0.\nu", b" a", b".a")
 
 # Tokens per feature: a non-negative least-squares fit to ctok on prompts, tools, code and Chinese prose.
 # To refit these and the share below: python -m tests.measure.refit estimate CAPTURE...
@@ -23,8 +50,8 @@ OTHERS_SHARE = 0.87
 WEIGHTS_OTHER = tuple(OTHERS_SHARE * weight for weight in WEIGHTS_TO_4_6)
 
 
-def features(text: str) -> Iterator[int]:
-    return map(text.encode().translate(TO_CLASSES).count, _FEATURES)
+def features(text: str) -> list[int]:
+    return _FEATURES.count(text.encode())
 
 
 def estimate_tokens(text: str, weights: tuple[float, ...]) -> int:
