@@ -6,7 +6,7 @@ times only choose between equal candidates and bridge what content cannot.
 
 from collections.abc import Iterable, Iterator
 
-from prefix_audit.cache.tree import Fold, fork
+from prefix_audit.cache.tree import RunFold, fork
 from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.ingest.arrival import Arrival
 from prefix_audit.threads import conversation_key
@@ -26,7 +26,7 @@ def _related(request: Fingerprint, candidates: Iterable[Turn]) -> list[Turn]:
 
 class ContentLinker:
     def __init__(self) -> None:
-        self.keys = Fold(conversation_key.ConversationKey(), conversation_key.extend)
+        self.keys = RunFold(conversation_key.ConversationKey(), conversation_key.advance)
         self._index = TurnIndex()
         self._continued: set[Turn] = set()
 

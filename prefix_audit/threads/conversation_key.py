@@ -1,11 +1,16 @@
 """What a history says about which conversation it is, ignoring all that a client may rewrite."""
 
+from functools import reduce
+
 from msgspec import Struct, structs
 
-from prefix_audit.cache.tree import Node
+from prefix_audit.cache.tree import Node, Run
 from prefix_audit.fingerprints.types import Form
 from prefix_audit.jsonio import digest
 from prefix_audit.prefix.segments import HISTORY
+
+# Looked up for every piece of every history.
+_CALL, _THINKING, _SUMMARY_REQUEST = Form.CALL, Form.THINKING, Form.SUMMARY_REQUEST
 
 
 class ConversationKey(Struct, gc=False):
@@ -29,26 +34,35 @@ class ConversationKey(Struct, gc=False):
     asks_for_summary: bool = False
 
 
-def extend(before: ConversationKey, node: Node) -> ConversationKey:
-    piece = node.piece
-    if piece.kind != HISTORY:
-        return before
-    if piece.form == Form.SUMMARY_REQUEST:
-        return structs.replace(before, asks_for_summary=True)
-    key = structs.replace(before, is_in_reply=piece.role == "assistant", asks_for_summary=False)
-    if key.is_in_reply and not before.is_in_reply:
-        key.from_reply = key.after_reply = key.call = b""
-        key.before_reply, key.replies = node.parent, before.replies + 1
-    key.less_last_block = b"" if piece.opens_message else before.whole
-    if piece.form != Form.THINKING:
-        key.whole = digest(key.whole, piece.any_spacing)
-        key.from_reply = digest(key.from_reply, piece.any_spacing)
-    if key.is_in_reply:
-        key.to_reply = key.whole
-        key.call = key.call or (piece.identity if piece.form == Form.CALL else b"")
-    elif key.replies:
-        key.after_reply = digest(key.after_reply, piece.any_spacing)
-    else:
-        key.first_turn = key.whole
-        key.summary = key.whole if piece.form == Form.SUMMARY else key.summary
+def advance(before: ConversationKey, run: Run) -> ConversationKey:
+    key = structs.replace(before)
+    # What `from_reply` and `after_reply` have yet to take in. Only the latest reply's is ever hashed.
+    from_reply: list[bytes] = []
+    after_reply: list[bytes] = []
+    reply_at, whole, was_in_reply = None, key.whole, key.is_in_reply
+    for at, piece in enumerate(run.pieces):
+        if piece.kind != HISTORY:
+            continue
+        form, is_in_reply = piece.form, piece.role == "assistant"
+        key.asks_for_summary = form == _SUMMARY_REQUEST
+        if form == _SUMMARY_REQUEST:
+            continue
+        if is_in_reply and not was_in_reply:
+            key.from_reply = key.after_reply = key.call = b""
+            from_reply, after_reply, reply_at = [], [], at
+            key.replies += 1
+        key.less_last_block, was_in_reply = b"" if piece.opens_message else whole, is_in_reply
+        if form != _THINKING:
+            whole = digest(whole, piece.any_spacing)
+            from_reply.append(piece.any_spacing)
+        if is_in_reply:
+            key.to_reply, key.call = whole, key.call or (piece.identity if form == _CALL else b"")
+        elif key.replies:
+            after_reply.append(piece.any_spacing)
+        else:
+            key.first_turn, key.summary = whole, whole if form == Form.SUMMARY else key.summary
+    key.whole, key.is_in_reply = whole, was_in_reply
+    key.from_reply = reduce(digest, from_reply, key.from_reply)
+    key.after_reply = reduce(digest, after_reply, key.after_reply)
+    key.before_reply = key.before_reply if reply_at is None else run.node(reply_at - 1)
     return key
