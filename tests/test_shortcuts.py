@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from fixtures.traffic import MARKER, Conversation, as_lines, server_tools, text
 from prefix_audit.cache import tree
+from prefix_audit.cache.prompt import Head
 from prefix_audit.cache.tree import ROOT, RunFold, Tree, fork
 from prefix_audit.captures import decode, splice
 from prefix_audit.fingerprints.types import unseen_piece
@@ -99,6 +100,7 @@ def test_traffic_that_misbehaves_has_the_same_records_without_shortcuts(tool, fa
         with_shortcuts = tool.records(path)
         patch.setattr(tree, "_MOST_LOOSE_NODES", 10**9)
         patch.setattr(decode, "_SMALLEST_SPLICED_BYTES", 10**9)
+        patch.setattr(Head, "moved_tools", lambda self, other: None)
         assert tool.records(path) == with_shortcuts
 
 

@@ -141,7 +141,7 @@ class Accountant:
 
     def _head(self, head: Head) -> _Context:
         ranks = dict(zip(dict.fromkeys([tool.label for tool in head.tools]), count()))
-        tools = sorted(self._tool_parts(frozenset(head.tools)).items(), key=lambda part: ranks[part[0][1]])
+        tools = sorted(self._tool_parts(head.tool_set.kept).items(), key=lambda part: ranks[part[0][1]])
         text = reduce(self._extend, [node.piece for node in head.text_nodes()], self._empty)
         return _Context(dict(tools) | text.parts)
 

@@ -9,7 +9,6 @@ from prefix_audit import codes
 from prefix_audit.accounts.layout import Accounts, Layout
 from prefix_audit.cache.prompt import Head, Prompt
 from prefix_audit.cache.tree import Node
-from prefix_audit.fingerprints.types import Piece
 from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY
 from prefix_audit.replay.run import Outcome
 from prefix_audit.verdicts.types import Judged
@@ -71,9 +70,11 @@ def measure_churn(judged: Judged, prompt: Prompt, accounts: Accounts, earlier: L
 
 
 @lru_cache(maxsize=256)
-def _ordering(before: tuple[Piece, ...], after: tuple[Piece, ...]) -> float:
+def _ordering(before: Head, after: Head) -> float:
     """The share of the tools in both requests whose rank among them changed."""
-    old, new = (dict.fromkeys([tool.tool for tool in tools]) for tools in (before, after))
+    if (moved := after.moved_tools(before)) is not None:
+        return len(list(moved)) / max(len(after.tools), 1)
+    old, new = (dict.fromkeys([tool.tool for tool in head.tools]) for head in (before, after))
     kept = list(filter(new.__contains__, old))
     return sum(map(ne, kept, filter(old.__contains__, new))) / max(len(kept), 1)
 
@@ -95,8 +96,8 @@ def score_terms(
     outcome: Outcome, earlier: Outcome | None, churn: Churn, dynamic: list[Node], has_refused_role: bool
 ) -> ScoreTerms:
     prompt = outcome.prompt
-    before = earlier.prompt.head.tools if earlier else prompt.head.tools
-    ordering = 0.0 if before is prompt.head.tools else _ordering(before, prompt.head.tools)
+    before = earlier.prompt.head if earlier else prompt.head
+    ordering = 0.0 if before.tools is prompt.head.tools else _ordering(before, prompt.head)
     if not (churn.tokens or dynamic or ordering or has_refused_role):
         return _STABLE
     # A cache without markers has one boundary, at the end of tools and system text.

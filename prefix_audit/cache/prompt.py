@@ -1,5 +1,8 @@
 """A request as one backend's cache sees it, and the size of each of its prefixes."""
 
+from collections.abc import Iterator
+from itertools import compress, count
+from operator import is_not
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 from msgspec import Struct
@@ -16,6 +19,16 @@ class Breakpoint(NamedTuple):
     ttl_seconds: int
 
 
+class ToolSet(Struct, eq=False):
+    """What holds for some tools in any order."""
+
+    kept: frozenset[Piece]
+    dropped: frozenset[Piece]
+    has_unique_names: bool
+    # The kept ones in their canonical order and spelling, where a fix asks for that.
+    stabilized: tuple[Piece, ...]
+
+
 class Head(Struct, eq=False):
     """Tools and system text in the backend's own order. Requests that agree on them share one."""
 
@@ -29,6 +42,15 @@ class Head(Struct, eq=False):
     sent_tools: tuple[Piece, ...]
     # How many pieces of text come before the tools.
     before_tools: int
+    tool_set: ToolSet
+
+    def moved_tools(self, other: "Head") -> Iterator[int] | None:
+        """Where the two have different tools, if nothing but their order differs."""
+        is_shuffle = self.tool_set is other.tool_set and self.tool_set.has_unique_names
+        return compress(count(), map(is_not, self.tools, other.tools)) if is_shuffle else None
+
+    def tool_node(self, index: int) -> Node:
+        return self.node.ancestor(self.before_tools + 1 + index)
 
     def text_nodes(self) -> list[Node]:
         end, first = self.node, self.before_tools

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from prefix_audit.cache.profiles import Profile
-from prefix_audit.cache.prompt import Breakpoint, Head, Keys, Prompt
+from prefix_audit.cache.prompt import Breakpoint, Head, Keys, Prompt, ToolSet
 from prefix_audit.cache.tree import HEAD, ROOT, Node, Run, RunFold, Tree
 from prefix_audit.fingerprints.types import Fingerprint, Form, Marker, Piece
 from prefix_audit.jsonio import digest
@@ -71,7 +71,7 @@ class View:
         self._rewired: dict[tuple[Piece, bytes], Piece] = {}
         self._whole = RunFold(_Viewed(), self._advance)
         self._stripped = RunFold(_Viewed(), partial(self._advance, strips_thinking=True))
-        self._in_any_order = cache(self._sort_out)
+        self._tool_sets = cache(self._sort_out)
         later_system = "in_place" if fixes.keeps_system_messages_in_place else profile.later_system
         self._hoists = later_system == "hoisted"
         self._moved_roles = () if later_system == "in_place" else SYSTEM_ROLES
@@ -251,7 +251,8 @@ class View:
         key = request.tools, system, request.head_markers
         if head := self._heads.get(key):
             return head
-        dropped, tools = self._in_any_order(frozenset(request.tools))
+        tool_set = self._tool_sets(frozenset(request.tools))
+        dropped, tools = tool_set.dropped, tool_set.stabilized
         if not self._fixes.stabilizes_tools:
             tools = tuple(filterfalse(dropped.__contains__, request.tools)) if dropped else request.tools
         moved = [
@@ -281,13 +282,14 @@ class View:
         breakpoints = tuple([Breakpoint(marked(piece), ttls[piece]) for piece in sent])
         stable_end = end.ancestor(len(tools) + len(stable))
         head = self._heads[key] = Head(
-            end, tools, system, breakpoints, stable_end, request.tools, before_tools
+            end, tools, system, breakpoints, stable_end, request.tools, before_tools, tool_set
         )
         return head
 
-    def _sort_out(self, tools: frozenset[Piece]) -> tuple[frozenset[Piece], tuple[Piece, ...]]:
-        """The tools that the backend leaves out and, where they are to be stabilized, the rest."""
+    def _sort_out(self, tools: frozenset[Piece]) -> ToolSet:
         dropped = frozenset(filter(self._is_dropped, tools))
         rest = tools - dropped if self._fixes.stabilizes_tools else ()
         ordered = sorted(rest, key=attrgetter("label", "tool", "canonical", "wire", "place"))
-        return dropped, tuple([self._with_wire(tool, tool.canonical) for tool in ordered])
+        stabilized = tuple([self._with_wire(tool, tool.canonical) for tool in ordered])
+        kept = frozenset(stabilized) or tools - dropped
+        return ToolSet(kept, dropped, len({tool.tool for tool in kept}) == len(kept), stabilized)

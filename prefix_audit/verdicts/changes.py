@@ -48,12 +48,12 @@ class _Tools:
     """A head's tools after the first few. Of thousands, only those that changed get a node."""
 
     def __init__(self, head: Head, skipped: int) -> None:
-        self.head, self.pieces, self._depth = head, head.tools[skipped:], head.before_tools + skipped
+        self.head, self.pieces, self._skipped = head, head.tools[skipped:], skipped
         self.names = [piece.tool for piece in self.pieces]
         self.index_of = dict(zip(self.names, count()))
 
     def node(self, index: int) -> Node:
-        return self.head.node.ancestor(self._depth + 1 + index)
+        return self.head.tool_node(self._skipped + index)
 
     def named(self, name: str) -> Node | None:
         return self.node(self.index_of[name]) if name in self.index_of else None
@@ -108,6 +108,9 @@ class _Comparison:
         before, after = self._before.head, self._after.head
         if before.tools == after.tools:
             return
+        if (moved := after.moved_tools(before)) is not None:
+            yield from self._shuffled(list(islice(moved, _MOST_MOVED_TOOLS)))
+            return
         same = common_length(*([piece.wire for piece in head.tools] for head in (before, after)))
         old, new = _Tools(before, same), _Tools(after, same)
         shared = old.node(-1) if before.tools or not after.before_tools else before.node
@@ -136,6 +139,12 @@ class _Comparison:
         for _, _, code, side, index in sorted(found, key=lambda each: each[:2]):
             name = side.names[index]
             yield self._change(code, side.node(index), shared, old.named(name), new.named(name), side.head)
+
+    def _shuffled(self, moved: list[int]) -> Iterator[Change]:
+        before, after = self._before.head, self._after.head
+        for index in moved:
+            was, now = before.tool_node(before.tools.index(after.tools[index])), after.tool_node(index)
+            yield self._change("tool_order_changed", now, before.tool_node(moved[0] - 1), was, now)
 
     def text(
         self, old: Sequence[Node], new: Sequence[Node], start: Node, *, is_open_ended: bool
