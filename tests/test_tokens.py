@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fixtures.traffic import Conversation, reminder, surroundings, text
+from fixtures.traffic import Conversation, prose, reminder, surroundings, text
 from fixtures.traffic import tool as make_tool
 from prefix_audit.prefix import sections
 from prefix_audit.prefix.canonical import canonical_schema
@@ -210,6 +210,7 @@ def test_long_base64_is_estimated_within_one_percent_and_all_else_is_exact(versi
         assert 0 < abs(error(f"Here: {encode(data).decode()}.")) < 0.01
     assert error(base64.b64encode(data[:4000]).decode()) == 0
     assert error(base64.b64encode(data[:3000] + bytes(3000)).decode()) == 0
+    assert error(base64.b64encode(prose("encoded", 150).encode()).decode()) == 0
     assert error(data[:4000].hex()) == 0
     assert error("src/greenhouse/WateringPlanFactoryProvider " * 200) == 0
 

@@ -1,4 +1,4 @@
-"""Estimate the tokens of long base64, whose words never repeat and so cannot be cached.
+"""Estimate the tokens of long base64 of random or compressed bytes, whose words cannot be cached.
 
 The estimate is linear in the mix of characters and in how many pairs of them are vocabulary pieces.
 """
@@ -6,23 +6,26 @@ The estimate is linear in the mix of characters and in how many pairs of them ar
 import re
 import string
 import sys
+from math import sqrt
 
 from prefix_audit.tokens.claude import ClaudeVocabulary
 from prefix_audit.tokens.estimate import ClassCounter
 
 # With less than this in a text, chance alone would put the estimate off by about 1%.
-FEWEST_CHARACTERS = 6000
+FEWEST_CHARACTERS = 8000
 _SHORTEST_RUN = 32
 _ALPHABET = string.ascii_letters + string.digits + "+/_-"
 _IN_ALPHABET = bytes(chr(byte) in _ALPHABET for byte in range(256))
 _RUN = re.compile(f"([{re.escape(_ALPHABET)}]{{{_SHORTEST_RUN},}})")
 _NOT_CAPITALS = bytes(byte for byte in range(256) if chr(byte) not in string.ascii_uppercase)
 _CASES, _CLASSES = ClassCounter(b"aA"), ClassCounter(b"aA0.", b"aA", b"0a", b"0A", b".a", b".A")
+# Of small letters, capitals, digits and signs in the alphabet.
+_SHARES = (26 / 64, 26 / 64, 10 / 64, 2 / 64)
 
 # Tokens for each of `features`, by vocabulary. To refit: python -m tests.measure.refit encoded
 WEIGHTS = {
-    "3.0": (0.8475, 0.9047, 0.3213, 0.3112, 0.3917, 0.5364, 0.8608, 0.9304, 1.3898, -1.1521, -0.7794),
-    "4.7": (0.9758, 0.9957, 0.618, 0.1606, 0.0548, 0.3948, 0.631, 1.047, 0.4859, -1.246, -0.6619),
+    "3.0": (0.745, 0.8716, 0.5361, 1.3125, 0.2329, 0.5913, 0.6698, 0.1814, -0.0682, -0.4408, -0.8752),
+    "4.7": (0.8526, 0.948, 0.4934, 1.2399, 0.1057, 0.7271, 0.9182, 0.0747, 0.1418, -0.5799, -0.8206),
 }
 
 
@@ -31,6 +34,15 @@ def _is_scrambled(run: str) -> bool:
     (small, capital), size = _CASES.count(run.encode()), len(run)
     is_mixed = capital > size / 4 and small > size / 7
     return is_mixed and run.count("AAAA") + run.count("////") <= size / 2000
+
+
+def is_random(features: list[int]) -> bool:
+    """Base64 of text has a mix of its own, for which the estimate would be off by several percent."""
+    size = sum(features[: len(_SHARES)])
+    return all(
+        abs(count - share * size) <= 4 * sqrt(share * size) + share * size / 100
+        for count, share in zip(features, _SHARES, strict=False)
+    )
 
 
 def separate(text: str) -> tuple[str, list[str]]:
@@ -52,7 +64,7 @@ def separate(text: str) -> tuple[str, list[str]]:
 
 
 class EncodedTextCounter:
-    """Exact, but for long base64."""
+    """Exact, but for long base64 that looks random."""
 
     def __init__(self, version: str) -> None:
         self.vocabulary = ClaudeVocabulary(version)
@@ -70,5 +82,6 @@ class EncodedTextCounter:
 
     def count(self, text: str) -> int:
         rest, runs = separate(text)
-        estimated = round(sum(map(float.__mul__, self._weights, self.features(runs)))) if runs else 0
-        return self.vocabulary.count(rest) + estimated
+        if not (runs and is_random(features := self.features(runs))):
+            return self.vocabulary.count(text)
+        return self.vocabulary.count(rest) + round(sum(map(float.__mul__, self._weights, features)))

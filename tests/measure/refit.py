@@ -67,10 +67,10 @@ def encoded_texts(seed, copies, size):
 def refit_encoded():
     for version, in_use in encoded.WEIGHTS.items():
         counting, features, actual = encoded.EncodedTextCounter(version), [], []
-        for text in encoded_texts(seed=0, copies=6, size=9000):
+        for text in encoded_texts(seed=0, copies=24, size=9000):
             rest, runs = encoded.separate(text)
-            if runs:
-                features.append(counting.features(runs))
+            if runs and encoded.is_random(its := counting.features(runs)):
+                features.append(its)
                 actual.append(counting.vocabulary.count(text) - counting.vocabulary.count(rest))
         _compare(version, features, actual, in_use, lambda x, y: np.linalg.lstsq(x, y)[0])
 
