@@ -138,3 +138,27 @@ def test_a_mixed_folder_is_replayed_whole(tool):
     tool.write([Conversation().request(usage=(3, 7000, 0))], "projects/capture.jsonl")
     before, _ = replayed(tool, session)
     assert before["input_tokens"] == 7003 + sum(each.total for each in session.sent)
+
+
+def without_cache_counts(session):
+    for usage in filter(None, (row.get("message", {}).get("usage") for row in session.rows)):
+        usage["input_tokens"] += usage.pop("cache_read_input_tokens") + usage.pop(
+            "cache_creation_input_tokens"
+        )
+        del usage["cache_creation"]
+    return session
+
+
+def test_a_log_without_cache_counts_gets_an_estimated_cost_and_no_saving(tool):
+    without_cache_counts(paused([5] * 80, model="kimi-k2.5")).write(tool.folder / "projects")
+    report = tool.run("profile", tool.folder / "projects").stdout
+    assert "Cost      ~$" in report and "No cache counts for 81 requests: priced as uncached" in report
+    assert "new context unknown" in " ".join(report.split())
+    assert advice(tool) == {}
+
+
+def test_requests_without_cache_counts_do_not_lower_the_replayed_hit_rate(tool):
+    known = paused([900] * 2 + [5] * 8)
+    before, _ = replayed(tool, known, without_cache_counts(paused([5] * 9, "other", model="kimi-k2.5")))
+    expected = sum(each.read for each in known.sent) / sum(each.total for each in known.sent)
+    assert before["hit_rate"] == pytest.approx(expected, abs=1e-4)

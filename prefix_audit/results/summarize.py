@@ -49,6 +49,7 @@ def _totals(ledger: Ledger) -> Totals:
         **{name: known_sum(col(name)) for name in ("read_tokens", "write_tokens", "output_tokens")},
         tokens_are_recorded=(col("count_method") == "provider_usage").filter(served).all(),
         unjudged_requests=(served & col("expected_hit").is_null()).sum(),
+        unknown_read_requests=(col("cost_usd").is_not_null() & col("best_read_tokens").is_null()).sum(),
         input_only_requests=(col("cost_usd").is_not_null() & col("output_tokens").is_null()).sum(),
         whole_requests=col("stability_score").count(),
         ttft_ms_hit=col("ttft_ms").filter(col("miss_reason").is_null()).median().round(1),

@@ -73,6 +73,8 @@ class Totals(Struct):
     unjudged_requests: int
     # Priced requests whose output was not recorded, so that the cost covers only their input.
     input_only_requests: int
+    # Priced requests with neither a recorded nor a predicted read. All their input is priced as uncached.
+    unknown_read_requests: int
     # The score, the buckets and the findings cover only these.
     whole_requests: int
     # The conversation with the lowest mean score.

@@ -114,7 +114,7 @@ class Compactor:
         for _, row in rows:
             each = judged[row]
             charge, profile = after.get(row) or (self._ledger.charges[row], each.destination.profile)
-            if not (charge and each.outcome):
+            if not (charge and each.outcome) or charge.read is None:
                 continue
             turn = each.turn
             real, dropped = (0, 0) if turn.follows_compaction else states.get(turn.previous, (0, 0))

@@ -86,7 +86,8 @@ class WhatIf:
         outcomes, recharges = self._replay(part.fixes, part.reroute), Recharges()
         for row, (each, charge) in enumerate(zip(self._ledger.judged, self._ledger.charges, strict=True)):
             request, after = each.request, outcomes[each.turn.index]
-            if request.is_subagent == part.is_subagent and charge and after and not request.has_failed:
+            is_replayed = request.is_subagent == part.is_subagent and not request.has_failed
+            if is_replayed and after and charge and charge.read is not None:
                 now = recharged(each, charge, after, part.causes)
                 if servers := part.fixes.dropped_servers:
                     now = self._dropper(servers).without(each.turn, now)

@@ -34,12 +34,15 @@ class Sums(Struct, frozen=True):
     usd: float = 0.0
     priced: int = 0
     unpriced: int = 0
+    # The input of requests whose read is unknown. No fix changes it, and the hit rate leaves it out.
+    unknown: int = 0
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
 
     def replayed(self) -> Replayed:
-        hit_rate, usd = round(self.read / max(self.total, 1), 4), round(self.usd, 6) if self.priced else None
+        hit_rate = round(self.read / max(self.total - self.unknown, 1), 4)
+        usd = round(self.usd, 6) if self.priced else None
         return Replayed(self.total, self.read, self.write, hit_rate, usd, self.unpriced)
 
 
@@ -52,7 +55,8 @@ class Totals:
         charged = self._ledger.costs.lazy().filter(pl.col("charged_tokens").is_not_null())
         sums = pl.col("charged_tokens", "best_read_tokens", "best_write_tokens", "input_usd").sum()
         counts = pl.col("input_rate").count(), pl.col("read_rate").null_count()
-        return Sums(*charged.select(sums, *counts).collect().row(0))
+        unknown = pl.col("charged_tokens").filter(pl.col("best_read_tokens").is_null()).sum().alias("unknown")
+        return Sums(*charged.select(sums, *counts, unknown).collect().row(0))
 
     @cached_property
     def _captured_usd(self) -> list[float | None]:

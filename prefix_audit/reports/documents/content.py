@@ -5,7 +5,7 @@ from typing import Any
 from prefix_audit.accounts.content.costs import CostlyItem
 from prefix_audit.reports.documents import phrases
 from prefix_audit.reports.documents.model import Document, Heading, Line, Table
-from prefix_audit.reports.documents.phrases import UNKNOWN, dollars
+from prefix_audit.reports.documents.phrases import UNKNOWN, dollars, is_cost_recorded
 from prefix_audit.reports.options import ReportOptions
 from prefix_audit.results.summary import Summary
 from prefix_audit.wording import counted
@@ -71,7 +71,7 @@ def _ranking(summary: Summary, rows: list[Row], most: int | None) -> Document:
     ]
     if is_priced:
         priced = phrases.coverage(totals.requests - totals.unpriced_requests, summary)
-        scope = f"{dollars(whole, is_exact=totals.basis == 'recorded')} of input" + f", {priced}" * bool(
+        scope = f"{dollars(whole, is_exact=is_cost_recorded(summary))} of input" + f", {priced}" * bool(
             priced
         )
     else:

@@ -26,6 +26,10 @@ def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.1%}"
 
 
+def is_cost_recorded(summary: Summary) -> bool:
+    return summary.totals.basis == "recorded" and not summary.totals.unknown_read_requests
+
+
 def hit_rate(summary: Summary) -> str:
     totals = summary.totals
     return percent(totals.hit_rate) + ("" if totals.hit_rate is None else f" ({_BASIS[totals.basis]})")

@@ -37,7 +37,7 @@ BILL_MEANINGS = {
 
 def headline(summary: Summary) -> Document:
     totals = summary.totals
-    cost = dollars(totals.cost_usd, is_exact=totals.basis == "recorded")
+    cost = dollars(totals.cost_usd, is_exact=phrases.is_cost_recorded(summary))
     if totals.cost_usd is not None and totals.output_tokens is None:
         cost += " (input only)"
     if totals.cost_usd is not None and totals.unpriced_requests:
@@ -50,6 +50,9 @@ def headline(summary: Summary) -> Document:
         ("Cost", cost, "Refused (400)", percent(totals.refused_rate)),
     ]
     parts: Document = [Table([""] * 4, rows)]
+    if totals.unknown_read_requests:
+        which = counted(totals.unknown_read_requests, "request")
+        parts.append(Line(f"No cache counts for {which}: priced as uncached, and not in the hit rate."))
     if times := phrases.first_token(summary):
         parts.append(Line(f"First token after {times}"))
     return parts
@@ -67,9 +70,9 @@ def bill(summary: Summary) -> Document:
     for name, meaning in BILL_MEANINGS.items():
         usd = getattr(summary.bill, name)
         is_unknown = name in ("output", "fees") and bool(totals.input_only_requests) and not usd
-        is_unknown |= name in ("carried_context", "rebuilds") and totals.hit_rate is None
-        figures = dollars(usd, is_exact=totals.basis == "recorded"), f"{usd / totals.cost_usd:.0%}"
-        bar = _bar(usd / totals.cost_usd, _BILL_CELLS)
+        is_unknown |= name not in ("output", "fees") and totals.hit_rate is None
+        figures = dollars(usd, is_exact=phrases.is_cost_recorded(summary)), f"{usd / totals.cost_usd:.0%}"
+        bar = "" if is_unknown else _bar(usd / totals.cost_usd, _BILL_CELLS)
         rows.append((name.replace("_", " "), bar, *((UNKNOWN, "") if is_unknown else figures), meaning))
     priced = phrases.coverage(totals.requests - totals.unpriced_requests, summary)
     parts: Document = [
@@ -154,7 +157,7 @@ def groups(summary: Summary, by: str | None, options: ReportOptions) -> Document
             tokens(group["input_tokens"], is_exact=totals.tokens_are_recorded),
             percent(group["hit_rate"]),
             lost if summary.bill else tokens(group["lost_tokens"], is_exact=is_recorded),
-            dollars(group["cost_usd"], is_exact=is_recorded)
+            dollars(group["cost_usd"], is_exact=phrases.is_cost_recorded(summary))
             + "+" * bool(group["cost_usd"] and group["unpriced_requests"]),
         )
         rows.append((_group_name(group, by), *figures))
