@@ -162,3 +162,19 @@ def test_requests_without_cache_counts_do_not_lower_the_replayed_hit_rate(tool):
     before, _ = replayed(tool, known, without_cache_counts(paused([5] * 9, "other", model="kimi-k2.5")))
     expected = sum(each.read for each in known.sent) / sum(each.total for each in known.sent)
     assert before["hit_rate"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_lifetime_set_since_the_last_session_began_is_not_advised_again(tool):
+    old = paused([900] * 40)
+    old.write(tool.folder / "projects")
+    assert "ttl_1h" in advice(tool)
+    paused([5], "new", ttl="1h", start=old.time + 7200).write(tool.folder / "projects")
+    assert "ttl_1h" not in advice(tool)
+
+
+@pytest.mark.parametrize(("turns", "expected"), [(42, set()), (10, {"compact_at_100k"})])
+def test_the_size_of_the_last_compaction_is_not_advised_again(tool, turns, expected):
+    old = paused([5] * 110)
+    new = paused([5] * turns, "new", start=old.time + 7200).compact().prompt().answer()
+    _, found = replayed(tool, old, new)
+    assert set(advice(tool)) == {name for name, each in found.items() if each["advised"]} == expected

@@ -21,6 +21,8 @@ _RESERVE = 33_000
 _BYTES_PER_TOKEN = 4
 # Below this gain, a conversation would be summarized again at once.
 _SMALLEST_GAIN = 20_000
+# A real compaction this close to a size shows that the size is set. One turn can overshoot it by this much.
+_SAME_SIZE = 15_000
 
 
 class Compaction(NamedTuple):
@@ -91,6 +93,16 @@ class Compactor:
         kept = median_low([usage.total - self._smallest.get(turn.thread, 0) for turn, usage in after])
         return Compaction(summary, max(kept, 0), len(after))
 
+    def _is_set(self, size: int) -> bool:
+        """Whether the latest real compaction came at this size, and no context has outgrown it since."""
+        for each in reversed(self._ledger.audit.judged):
+            if each.outcome and each.request.is_claude_code:
+                if each.outcome.total > size + _SAME_SIZE:
+                    return False
+                if each.turn.follows_compaction and each.earlier:
+                    return abs(each.earlier.total - size) <= _SAME_SIZE
+        return False
+
     def fixes(self) -> Iterator[Fix]:
         for size in (size for size in _SIZES if size < max(self._largest.values(), default=0)):
             samples = self.typical.samples
@@ -100,7 +112,15 @@ class Compactor:
                 f"Summaries are sized from {whose}; the detail that they lose is not priced."
             )
             name, title = f"compact_at_{size // 1000}k", f"Compact at {size // 1000}k tokens"
-            yield Fix(name, title, how, is_always_tried=True, compacts_at=size, setting="window")
+            yield Fix(
+                name,
+                title,
+                how,
+                is_always_tried=True,
+                compacts_at=size,
+                setting="window",
+                is_already_on=self._is_set(size),
+            )
 
     def compacted(self, recharges: Recharges, size: int) -> tuple[Recharges, list[tuple[Judged, Charge]]]:
         """On top of other fixes, with the summary calls that it takes. A real compaction stays."""

@@ -12,7 +12,8 @@ from prefix_audit.verdicts.remedies import marker_name
 from prefix_audit.verdicts.types import Judged
 from prefix_audit.whatif.fixes import Fix
 
-# The share of a group's requests, the latest ones, that shows what is set today.
+# The share of a group's requests, the latest ones, that shows what is set today. So does the last
+# session, if it began later.
 _LATEST_SHARE = 0.1
 _LIFETIMES = {FIVE_MINUTES: ("5m", "5-minute"), ONE_HOUR: ("1h", "1-hour")}
 _FOR_ALL = {FIVE_MINUTES: "FORCE_PROMPT_CACHING_5M=1", ONE_HOUR: "ENABLE_PROMPT_CACHING_1H=1"}
@@ -33,9 +34,15 @@ def _how(example: Judged, ttl: int, setting: str) -> str:
     return f'Set "{setting}": "{value}" in settings.json.' if setting else f"Set {_FOR_ALL[ttl]}."
 
 
+def _latest(marked: _Marked) -> _Marked:
+    last = marked[-1][0].request.session
+    session_start = next(place for place, (each, _) in enumerate(marked) if each.request.session == last)
+    return marked[max(session_start, len(marked) - max(1, int(len(marked) * _LATEST_SHARE))) :]
+
+
 def _group_fixes(marked: _Marked, for_subagents: bool | None, *, is_advised: bool) -> Iterator[Fix]:
     suffix, whose, setting = _GROUPS[for_subagents]
-    latest = marked[-max(1, int(len(marked) * _LATEST_SHARE)) :]
+    latest = _latest(marked)
     for ttl, (short, long) in _LIFETIMES.items():
         if any(ttls != (ttl, ttl) for _, ttls in marked):
             yield Fix(

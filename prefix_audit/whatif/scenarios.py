@@ -150,11 +150,7 @@ class WhatIf:
             each.verdict.reason for each in self._ledger.judged if each.verdict and each.verdict.lost_tokens
         }
         tried = (fix for fix in self._fixes.values() if fix.is_always_tried or seen.intersection(fix.causes))
-        return [
-            each
-            for each in self._with_advice(fix for fix in tried if fix.is_advisable and not fix.is_already_on)
-            if each.advised
-        ]
+        return [each for each in self._with_advice(fix for fix in tried if fix.is_advisable) if each.advised]
 
     def _together(self, start: Fix, alone: Sequence[Scenario], is_subagent: bool) -> Fix:
         for scenario in reversed([each for each in alone if each.saves]):
