@@ -12,6 +12,7 @@ from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.tree import ROOT, Node, Run, RunFold
 from prefix_audit.codes import FINDINGS, Severity
 from prefix_audit.fingerprints.types import Form, Piece
+from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import SYSTEM_ROLES, may_follow
 from prefix_audit.prefix.segments import ATTRIBUTION, MCP
 from prefix_audit.replay.destinations import GIVEN
@@ -237,7 +238,11 @@ class Inspector:
 def _was_served(judged: Judged) -> bool:
     """Whether the capture shows this very target answering the request."""
     request = judged.request
-    is_this_target = judged.destination.reason != GIVEN or request.provider == judged.destination.provider
+    # A given provider is only a what-if where the capture names another, or where Claude answered.
+    is_given_one = request.provider == judged.destination.provider or not (
+        request.provider or claude_model(request.model)
+    )
+    is_this_target = judged.destination.reason != GIVEN or is_given_one
     return is_this_target and request.usage is not None and not request.has_failed
 
 

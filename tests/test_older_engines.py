@@ -1,0 +1,22 @@
+"""An engine that the user names may be another build than the one whose rules we hold."""
+
+from fixtures.traffic import Conversation, attribution
+
+
+def served_by_qwen(hits):
+    """For each follow-up, whether it read all of the request before it. `cch` changes every time."""
+    talk, records = Conversation(model="qwen3.5-35b-a3b"), []
+    talk.url = "http://127.0.0.1:8080/v1/messages"
+    for turn, is_hit in enumerate([False, *hits]):
+        talk.system[0], total = attribution(cch=f"{turn:05x}"), 5000 + 250 * turn
+        read = (total - 254) * is_hit
+        records.append(talk.request(usage=(total - read, 0, read)))
+        talk.call()
+    return records
+
+
+def test_a_request_that_the_named_engine_served_has_no_refused_role(tool):
+    capture = served_by_qwen([True])
+    assert "illegal_role" not in dict(tool.findings(capture, "--provider", "llama.cpp"))
+    bodies = [each["request"]["body"] for each in capture]
+    assert "illegal_role" in dict(tool.findings(bodies, "--provider", "llama.cpp"))
