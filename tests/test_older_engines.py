@@ -20,3 +20,15 @@ def test_a_request_that_the_named_engine_served_has_no_refused_role(tool):
     assert "illegal_role" not in dict(tool.findings(capture, "--provider", "llama.cpp"))
     bodies = [each["request"]["body"] for each in capture]
     assert "illegal_role" in dict(tool.findings(bodies, "--provider", "llama.cpp"))
+
+
+def test_an_engine_that_never_reads_past_a_changed_block_is_likely_to_keep_it(tool):
+    summary = tool.summary(served_by_qwen([False] * 5), "--provider", "llama.cpp")
+    miss = summary["misses"][0]
+    assert (miss["code"], miss["requests"], miss["likely"]) == ("dynamic_attribution_block", 5, True)
+    assert summary["fixes"][0]["name"] == "strip_attribution"
+
+
+def test_one_read_past_the_block_clears_it(tool):
+    reasons = tool.reasons(served_by_qwen([True, False, True]), "--provider", "llama.cpp")
+    assert reasons[1:] == [None, "provider_side", None]

@@ -65,7 +65,7 @@ def attribution_of(request: Fingerprint) -> bytes:
     return next((piece.content for piece in request.system if piece.kind == ATTRIBUTION), b"")
 
 
-def _reads_past_attribution(turn: Turn) -> bool | None:
+def reads_past_attribution(turn: Turn) -> bool | None:
     """Whether the recorded read survived a changed attribution block; None where this turn cannot tell."""
     request, earlier = turn.request, turn.compared.request if turn.compared else None
     if not (earlier and turn.is_whole and request.usage and earlier.usage and request.usage.read is not None):
@@ -113,7 +113,7 @@ def choose_destinations(
     """`has_own_routes` is the user's word that each route has a cache of its own."""
     votes: defaultdict[bytes, Counter[bool]] = defaultdict(Counter)
     for turn in () if given else turns:
-        if not turn.request.provider and (survived := _reads_past_attribution(turn)) is not None:
+        if not turn.request.provider and (survived := reads_past_attribution(turn)) is not None:
             votes[turn.request.destination][survived] += 1
     made = cache(partial(_destination, providers, has_own_routes))
     return tuple(

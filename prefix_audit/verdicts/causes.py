@@ -10,7 +10,8 @@ from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.dialects import own_path
 from prefix_audit.fingerprints.types import Form
 from prefix_audit.prefix.ir import SYSTEM_ROLES
-from prefix_audit.prefix.segments import HISTORY
+from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY
+from prefix_audit.replay.destinations import attribution_of
 from prefix_audit.replay.run import Outcome
 from prefix_audit.threads.turn import Turn
 from prefix_audit.verdicts.events import USUALLY_REBUILDS, likely_cause
@@ -41,6 +42,8 @@ class Miss(Struct, frozen=True):
     has_moved: bool
     # Whether no request to this destination and model ever wrote or read anything.
     is_never_cached: bool
+    # Older builds of an engine keep the attribution block, and no read has shown that this one does not.
+    may_keep_attribution: bool
 
     @property
     def is_recorded(self) -> bool:
@@ -200,6 +203,9 @@ def _unverified(miss: Miss) -> Cause | None:
         return _parameter("cache_control.ttl")
     added, head = prompt.tail.below(miss.earlier.prompt.tail), prompt.size(prompt.head.node)
     fell_to_head = miss.read <= head + tolerances.ESTIMATED_OFFSET.share * head + profile.block_tokens
+    if miss.may_keep_attribution and fell_to_head and attribution_of(request) != attribution_of(before):
+        change = Change("dynamic_attribution_block", own_path("system", request.dialect), ATTRIBUTION)
+        return Cause(change.code, "request", change, is_likely=True)
     later_system = next(
         (node for node in added if node.piece.role in SYSTEM_ROLES and node.message != HEAD), None
     )

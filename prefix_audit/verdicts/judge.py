@@ -7,7 +7,12 @@ from msgspec import structs
 from prefix_audit import codes
 from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.prefix.segments import ATTRIBUTION
-from prefix_audit.replay.destinations import UNKNOWN_DESTINATION, Destination, Destinations
+from prefix_audit.replay.destinations import (
+    UNKNOWN_DESTINATION,
+    Destination,
+    Destinations,
+    reads_past_attribution,
+)
 from prefix_audit.replay.run import Outcome, Outcomes, Traffic
 from prefix_audit.threads.turn import Turn
 from prefix_audit.verdicts.causes import Miss, explain, stored_position
@@ -66,6 +71,12 @@ class _Judge:
             if (usage := turn.request.usage) and (usage.read or usage.write)
         }
         self._caching = {(each.host, each.model) for each in caching}
+        # The engines whose recorded reads show that they ignore a changed attribution block.
+        self._ignoring = {
+            destination
+            for turn, destination in zip(turns, destinations, strict=True)
+            if destination.profile.is_local and reads_past_attribution(turn)
+        }
 
     def verdict(
         self, turn: Turn, outcome: Outcome, earlier: Outcome | None, changes: Changes, is_comparable: bool
@@ -99,6 +110,7 @@ class _Judge:
             read,
             has_moved,
             is_never_cached,
+            here.profile.is_local and here not in self._ignoring,
         )
         cause, further = explain(miss)
         is_rewritten = turn.has_other_prompt or (turn.follows_compaction and cause.code != "compaction")
