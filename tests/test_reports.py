@@ -238,3 +238,8 @@ def test_a_group_marks_its_estimates(tool, flags, estimates):
     report = tool.run("profile", FIXTURES / "captures.jsonl", "--by", "model", *flags).stdout
     row = next(line for line in report.splitlines() if line.startswith("claude-opus"))
     assert row.count("~") == estimates
+
+
+def test_a_capture_of_failed_attempts_is_not_declared_free_of_misses(tool):
+    capture = tool.write([Conversation().request(status=529)])
+    assert "Avoidable misses" not in tool.run("profile", capture).stdout

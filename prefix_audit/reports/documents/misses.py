@@ -56,8 +56,11 @@ def _miss_item(number: int, misses: Misses, summary: Summary, options: ReportOpt
 def _ranked(summary: Summary, kind: str, options: ReportOptions) -> Document:
     listed = [each for each in summary.misses if each.kind == kind]
     if not listed:
-        is_certain = not summary.totals.unjudged_requests and all(
-            each.kind != "unexplained" for each in summary.misses
+        totals = summary.totals
+        is_certain = (
+            totals.requests > totals.failed
+            and not totals.unjudged_requests
+            and all(each.kind != "unexplained" for each in summary.misses)
         )
         return [Heading(_HEADINGS[kind]), Line("None.", "good")] if kind == "avoidable" and is_certain else []
     shown = listed if options.lists_everything else listed[:_MOST_MISSES]
