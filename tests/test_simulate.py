@@ -48,6 +48,7 @@ def test_an_unused_server_is_found_and_priced(tool):
     assert before["input_tokens"] - found["drop_unused_servers"]["after"]["input_tokens"] == pytest.approx(
         3 * tool.records(capture)[0]["tokens"]["mcp"], abs=3
     )
+    assert found["drop_unused_servers"]["how"].startswith("No call in 3 requests.")
     assert tool.records(capture)[0]["findings"][0]["code"] == "unused_tools"
 
 

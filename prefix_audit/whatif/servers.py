@@ -14,11 +14,15 @@ from prefix_audit.captures.evidence import ContentKind
 from prefix_audit.pipeline import Audit
 from prefix_audit.threads.turn import Turn
 from prefix_audit.whatif.fixes import Fix
+from prefix_audit.wording import counted
 
 
 def server_fixes(audit: Audit) -> Iterator[Fix]:
     if servers := unused_servers(audit):
-        how = "Remove them; `prefix-audit profile --by content --reveal names` lists them."
+        how = (
+            f"No call in {counted(len(audit.judged), 'request')}. Remove those that your other work does not need; "
+            "`prefix-audit profile --by content --reveal names` lists them."
+        )
         fixes = Fixes(dropped_servers=servers)
         yield Fix("drop_unused_servers", "Drop MCP servers never called", how, fixes, is_always_tried=True)
 
