@@ -278,3 +278,10 @@ def test_ctrl_c_ends_quietly():
         time.sleep(0.1)
         process.send_signal(signal.SIGINT)
         assert (process.wait(60), process.stderr.read()) == (130, b"")
+
+
+def test_records_skipped_on_one_line_get_one_warning(tool):
+    spans = [{"name": "raw_gen_ai_request", "parentSpanId": each, "attributes": []} for each in "ab"]
+    batch = {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
+    result = tool.run("profile", tool.write([Conversation().request(), batch]))
+    assert "Skipped 2 records" in result.stdout and result.stderr.count("warning") == 1

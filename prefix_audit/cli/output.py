@@ -45,8 +45,11 @@ def choose_format(given: str | None, output: Path | None, choices: Sequence[str]
 
 
 def warn_of_skipped(tally: Tally) -> None:
-    for each in tally.skipped[:_MOST_WARNINGS]:
-        say("warning", f"{each.source}: skipped: {each.reason}")
+    # One line can hold many records.
+    for warning in dict.fromkeys(
+        f"{each.source}: skipped: {each.reason}" for each in tally.skipped[:_MOST_WARNINGS]
+    ):
+        say("warning", warning)
     if any(each.source.file.startswith("hmac:") for each in tally.skipped):
         say("  help", "--reveal names shows which files these are")
     for reason, count in tally.skip_reasons.items() if tally.skip_reasons.total() > _MOST_WARNINGS else ():
