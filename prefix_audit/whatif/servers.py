@@ -20,7 +20,7 @@ from prefix_audit.wording import counted
 def server_fixes(audit: Audit) -> Iterator[Fix]:
     if servers := unused_servers(audit):
         how = (
-            f"No call in {counted(len(audit.judged), 'request')}. Remove those that your other work does not need; "
+            f"No call in {counted(len(audit.judged), 'request')}. Remove those that you do not need; "
             "`prefix-audit profile --by content --reveal names` lists them."
         )
         fixes = Fixes(dropped_servers=servers)
