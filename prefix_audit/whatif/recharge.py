@@ -34,7 +34,8 @@ def _moved_counts(
     growth, gain = after.total - before.total, is_read - was_read
     if _stays_a_miss(judged, recorded, was_read, is_cured):
         read = min(recorded + min(0, growth), is_read if gain < 0 else recorded)
-    elif is_cured and gain >= 0:
+    elif is_cured and gain >= min(0, growth) - tolerances.FEW_TOKENS.tokens:
+        # A fix that shortens the prompt also shortens the read, which is no loss.
         read = max(is_read, recorded + min(0, growth))
     else:
         # A read beyond the model's came from before the capture, and a gain does not add to it.
