@@ -173,8 +173,11 @@ def test_a_lifetime_set_since_the_last_session_began_is_not_advised_again(tool):
 
 
 @pytest.mark.parametrize(("turns", "expected"), [(42, set()), (10, {"compact_at_100k"})])
-def test_the_size_of_the_last_compaction_is_not_advised_again(tool, turns, expected):
+def test_a_size_at_which_compactions_keep_coming_is_not_advised_again(tool, turns, expected):
     old = paused([5] * 110)
-    new = paused([5] * turns, "new", start=old.time + 7200).compact().prompt().answer()
-    _, found = replayed(tool, old, new)
+    new = [
+        paused([5] * size, f"day {day}", start=old.time + day * 86_400).compact().prompt().answer()
+        for day, size in enumerate((42, turns), 1)
+    ]
+    _, found = replayed(tool, old, *new)
     assert set(advice(tool)) == {name for name, each in found.items() if each["advised"]} == expected

@@ -94,13 +94,17 @@ class Compactor:
         return Compaction(summary, max(kept, 0), len(after))
 
     def _is_set(self, size: int) -> bool:
-        """Whether the latest real compaction came at this size, and no context has outgrown it since."""
+        """Whether two real compactions have come at this size since any context outgrew it."""
+        matches = 0
         for each in reversed(self._ledger.audit.judged):
             if each.outcome and each.request.is_claude_code:
                 if each.outcome.total > size + _SAME_SIZE:
                     return False
                 if each.turn.follows_compaction and each.earlier:
-                    return abs(each.earlier.total - size) <= _SAME_SIZE
+                    matches += abs(each.earlier.total - size) <= _SAME_SIZE
+                    # One may be a /compact that fell there by chance.
+                    if matches == 2:
+                        return True
         return False
 
     def fixes(self) -> Iterator[Fix]:
