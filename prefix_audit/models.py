@@ -85,3 +85,13 @@ def claude_model(name: str) -> ClaudeModel | None:
         default_effort="medium" if version >= _MEDIUM_EFFORT_FROM.get(family, (99, 0)) else "high",
         borrowed_from=None if is_documented else f"{family.title()} {nearest[0]}.{nearest[1]}",
     )
+
+
+@cache
+def model_identity(name: str) -> str:
+    """The same for each host's spelling of one Claude model. Any other id is its own."""
+    claude, family = claude_model(name), _FAMILY.search(name.lower())
+    # Sonnet 3.5 was two models, which only their dates tell apart.
+    if claude and family and _VERSION.search(name.lower()) and claude.version != (3, 5):
+        return f"{family[0]} {claude.version}"
+    return name

@@ -16,6 +16,7 @@ from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.dialects.usage import Usage
 from prefix_audit.fingerprints.types import PROMPT_ROLE, Fingerprint, Marker, Piece, unseen_piece
 from prefix_audit.ingest.arrival import Sent
+from prefix_audit.models import model_identity
 from prefix_audit.prefix.ir import FIVE_MINUTES, ONE_HOUR
 from prefix_audit.prefix.segments import HISTORY, SYSTEM
 from prefix_audit.threads.by_usage import stored_tokens
@@ -79,7 +80,11 @@ def _kept(tail: Node, tokens: int) -> Node:
 def _from_usage(turn: Turn, usage: Usage, before: Sent | None, head_size: int, tree: Tree) -> Sent:
     size = stored_tokens(usage)
     ttl = _lifetime(usage, before.history.marked[0][1].ttl_seconds if before and before.history.marked else 0)
-    if before and not turn.follows_compaction and before.request.model == turn.request.model:
+    if (
+        before
+        and not turn.follows_compaction
+        and model_identity(before.request.model) == model_identity(turn.request.model)
+    ):
         head, tail = before.request.system, before.history.tail
     else:
         head, tail = _head(head_size), ROOT

@@ -10,6 +10,7 @@ from prefix_audit import tolerances
 from prefix_audit.dialects.usage import Usage
 from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.ingest.arrival import Arrival
+from prefix_audit.models import model_identity
 from prefix_audit.prefix.ir import ONE_HOUR
 from prefix_audit.threads.index import Link
 from prefix_audit.threads.turn import Turn
@@ -55,7 +56,8 @@ class UsageLinker:
 
     def _sender(self, request: Fingerprint) -> object:
         owner = request.owner
-        return request.scope, self._session(request) or (owner.key, owner.user), request.agent, request.model
+        who = self._session(request) or (owner.key, owner.user)
+        return request.scope, who, request.agent, model_identity(request.model)
 
     def _is_conversation(self, turn: Turn, usage: Usage, later: Fingerprint) -> bool:
         """After a move the read proves nothing, but a return to that route reads what the turn stored."""

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from prefix_audit.accounts.findings import called_tools
 from prefix_audit.cache.view import Fixes
+from prefix_audit.models import model_identity
 from prefix_audit.pipeline import Audit
 from prefix_audit.prefix.segments import ATTRIBUTION
 from prefix_audit.replay.destinations import Destination, Destinations
@@ -63,7 +64,7 @@ def _on_first_routes(audit: Audit) -> Destinations:
     ]
     return tuple(
         [
-            first.setdefault((session, each.request.model), each.destination)
+            first.setdefault((session, model_identity(each.request.model)), each.destination)
             for each, session in zip(audit.judged, sessions, strict=True)
         ]
     )

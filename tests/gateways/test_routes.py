@@ -43,3 +43,16 @@ def test_any_two_real_logs_give_one_bill(tool, logs):
     assert (summary["totals"]["requests"], round(summary["totals"]["cost_usd"], 2)) == (93, 2.36)
     assert [each["code"] for each in summary["misses"] if each["kind"] != "expected"] == ["route_changed"]
     assert "model_changed" not in [each["code"] for each in summary["misses"]]
+
+
+def test_a_model_is_followed_across_hosts_that_spell_it_differently(tool):
+    rows, twin = spend_rows(is_sticky=False), spend_rows(is_sticky=True)
+    for row in (each for each in rows if each["model_id"] == "deployment-0"):
+        row |= {
+            "model": "bedrock/us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+            "custom_llm_provider": "bedrock",
+        }
+    summary = tool.summary(rows)
+    assert summary["totals"]["threads"] == 6
+    assert {each["code"] for each in summary["misses"]} == {"route_changed", "cold_start"}
+    assert_sticky_routing_comes_first(summary, read_tokens(twin) / input_tokens(twin))
