@@ -40,6 +40,8 @@ class Comparison(Struct):
     def new_misses(self) -> list[Misses]:
         """The causes that a fix could remove and that a larger share of requests now has."""
         before, after = self.before, self.after
+        if before.totals.unjudged_requests == before.totals.requests - before.totals.failed:
+            return []
         shares = {each.group: each.requests / before.totals.requests for each in before.misses}
         fixable = (each for each in after.misses if each.kind in ("avoidable", "conditional"))
         return [each for each in fixable if each.requests / after.totals.requests > shares.get(each.group, 0)]

@@ -56,3 +56,14 @@ def test_a_model_is_followed_across_hosts_that_spell_it_differently(tool):
     assert summary["totals"]["threads"] == 6
     assert {each["code"] for each in summary["misses"]} == {"route_changed", "cold_start"}
     assert_sticky_routing_comes_first(summary, read_tokens(twin) / input_tokens(twin))
+
+
+def test_nothing_gets_worse_than_a_log_that_could_not_be_judged(tool):
+    blind = spend_rows(is_sticky=False)
+    for row in blind:
+        del row["metadata"]["additional_usage_values"]
+    report = " ".join(
+        tool.run("diff", tool.write(blind), tool.write(spend_rows(is_sticky=False))).stdout.split()
+    )
+    assert "route_changed (avoidable) unknown" in report and "reads are unknown recorded" in report
+    assert "What got worse" not in report

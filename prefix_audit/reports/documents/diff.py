@@ -106,6 +106,13 @@ def _row(title: str, before: Any, after: Any, show: Callable[[Any], str]) -> tup
     )
 
 
+def _basis(summary: Summary) -> str:
+    totals = summary.totals
+    if totals.hit_rate is None:
+        return UNKNOWN
+    return f"partly {UNKNOWN}" if totals.unknown_read_requests else totals.basis
+
+
 def _total_rows(before: Summary, after: Summary) -> Iterator[tuple[str, ...]]:
     measures: list[tuple[str, str, Callable[[Any], str]]] = [
         ("requests", "requests", tokens),
@@ -119,7 +126,7 @@ def _total_rows(before: Summary, after: Summary) -> Iterator[tuple[str, ...]]:
     ]
     for title, field, show in measures:
         yield _row(title, getattr(before.totals, field), getattr(after.totals, field), show)
-    yield "reads are", before.totals.basis, after.totals.basis, ""
+    yield "reads are", _basis(before), _basis(after), ""
 
 
 def _captures(comparison: Comparison) -> Document:
@@ -140,7 +147,9 @@ def _captures(comparison: Comparison) -> Document:
         {f"{each.code} ({'likely, ' * each.likely}{each.kind})": each.requests for each in side.misses}
         for side in sides
     )
-    rows = [_row(name, was.get(name, 0), now.get(name, 0), tokens) for name in now | was]
+    # A miss that is not listed may be among the requests that could not be judged.
+    old_default, new_default = (None if side.totals.unjudged_requests else 0 for side in sides)
+    rows = [_row(name, was.get(name, old_default), now.get(name, new_default), tokens) for name in now | was]
     parts += [Heading("Misses (requests)"), Table(headers, rows)]
     if worse := comparison.new_misses:
         parts += [
