@@ -32,3 +32,8 @@ def test_an_engine_that_never_reads_past_a_changed_block_is_likely_to_keep_it(to
 def test_one_read_past_the_block_clears_it(tool):
     reasons = tool.reasons(served_by_qwen([True, False, True]), "--provider", "llama.cpp")
     assert reasons[1:] == [None, "provider_side", None]
+
+
+def test_a_break_that_the_model_does_not_see_lies_where_the_read_stopped(tool):
+    diff = tool.diff(*served_by_qwen([False]), "--provider", "llama.cpp")
+    assert (diff["miss_reason"], diff["shared_tokens"]) == ("dynamic_attribution_block", 0)

@@ -167,6 +167,10 @@ def _breaking_change(judged: Judged) -> Change | None:
 
 def _shared_tokens(judged: Judged) -> int:
     assert judged.earlier and judged.outcome
+    verdict, usage = judged.verdict, judged.request.usage
+    if verdict and verdict.first_change and not judged.changes and usage and usage.read is not None:
+        # The model sees no change, so only the recorded read shows where the cache broke.
+        return usage.read
     before, after = judged.earlier.prompt, judged.outcome.prompt
     return after.compare(before)[0] if after.partition == before.partition else 0
 
