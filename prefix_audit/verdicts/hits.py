@@ -108,6 +108,10 @@ def read_against(
             is_predictable = False
     if not changes and "block_tokens" in outcome.profile.uncertain and outcome.profile.cache == "prefix":
         slack = max([slack, *(target % each for each in _LARGE_BLOCKS if recorded == target - target % each)])
+    ends_at_edge = earlier and 0 <= earlier.total - target < tolerances.FEW_TOKENS.tokens
+    if ends_at_edge and not changes and outcome.profile.cache == "prefix":
+        # The last few tokens, which the next turn need not repeat, can take a whole block with them.
+        slack = max(slack, outcome.profile.block_tokens)
     actual_hit = None if recorded is None else recorded > 0 and recorded >= target - slack
     if is_predictable:
         return Reading(expected_hit and predicted > 0, actual_hit, predicted, target)

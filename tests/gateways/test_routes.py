@@ -67,3 +67,13 @@ def test_nothing_gets_worse_than_a_log_that_could_not_be_judged(tool):
     )
     assert "route_changed (avoidable) unknown" in report and "reads are unknown recorded" in report
     assert "What got worse" not in report
+
+
+def test_a_few_tokens_across_the_edge_of_a_block_are_no_miss(tool):
+    rows = spend_rows(is_sticky=True, model="gpt-5")
+    for row in rows:
+        read = row["metadata"].pop("additional_usage_values")["cache_read_input_tokens"]
+        details = {"prompt_tokens_details": {"cached_tokens": read // 128 * 128}}
+        row["metadata"]["usage_object"] = {"prompt_tokens": row["prompt_tokens"]} | details
+        row |= {"custom_llm_provider": "openai", "call_type": "acompletion"}
+    assert set(tool.reasons(rows)) == {None, "cold_start"}
