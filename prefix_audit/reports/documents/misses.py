@@ -39,7 +39,9 @@ def _counts(counts: dict[str, int]) -> str:
 def _miss_item(number: int, misses: Misses, summary: Summary, options: ReportOptions) -> Item:
     command = _diff_command(misses, options)
     facts = [f"{counted(misses.requests, 'request')} lost {', '.join(filter(None, _loss(misses)))}"]
-    facts += [f"changed at {misses.path}"] if misses.path and not misses.likely else []
+    # The title already says that the model or the route changed.
+    has_place = misses.path and misses.path not in ("model", "route") and not misses.likely
+    facts += [f"changed at {misses.path}"] if has_place else []
     facts += [f"after {_counts(misses.triggers)}"] if misses.triggers else []
     facts += [f"introduced by the {_counts(misses.introduced_by)}"] if misses.introduced_by else []
     facts += [] if command else [f"see {misses.source}"]
