@@ -13,7 +13,7 @@ from prefix_audit.cache.prompt import Breakpoint, Head, Keys, Prompt, ToolSet
 from prefix_audit.cache.tree import HEAD, ROOT, Node, Run, RunFold, Tree
 from prefix_audit.fingerprints.types import Fingerprint, Form, Marker, Piece
 from prefix_audit.jsonio import digest
-from prefix_audit.models import claude_model, model_identity
+from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import FIVE_MINUTES, SYSTEM_ROLES
 from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY, MCP
 from prefix_audit.tolerances import ESTIMATED_OFFSET
@@ -62,7 +62,7 @@ def _dropped_messages(prompt: Prompt, limit: int) -> int:
 class View:
     def __init__(self, tree: Tree, profile: Profile, model: str, fixes: Fixes) -> None:
         self._tree, self._profile, self._fixes = tree, profile, fixes
-        self._model = digest(model_identity(model).encode())
+        self._model = digest(model.encode())
         claude = claude_model(model) if profile.follows_claude_rules else None
         self._keeps_thinking = not claude or claude.keeps_thinking
         self._efforts: dict[Node, bytes] = {}

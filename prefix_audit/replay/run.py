@@ -109,7 +109,7 @@ def lay_out_again(
             continue
         usage, profile, prompt = turn.request.usage, destination.profile, was.prompt
         if not (is_laid_alike and profile is was.profile) or path is turn.client_side:
-            prompt = view(profile, turn.request.model).prompt(path.request, path.history)
+            prompt = view(profile, destination.model).prompt(path.request, path.history)
             prompt.scale = scale_like(prompt, was.prompt)
         # Only Anthropic's markers choose their own lifetime.
         if fixes.ttl_seconds and profile.follows_claude_rules:

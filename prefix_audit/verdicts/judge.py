@@ -6,6 +6,7 @@ from msgspec import structs
 
 from prefix_audit import codes
 from prefix_audit.captures.evidence import BlindSpot
+from prefix_audit.models import model_identity
 from prefix_audit.prefix.segments import ATTRIBUTION
 from prefix_audit.replay.destinations import (
     UNKNOWN_DESTINATION,
@@ -99,6 +100,9 @@ class _Judge:
         read = outcome.lookup.read if recorded is None else recorded
         is_never_cached = recorded is not None and (here.host, here.model) not in self._caching
         has_moved = _has_moved(turn, here, there)
+        if has_moved and model_identity(here.model) == model_identity(there.model):
+            # Only the host's spelling of the model changed.
+            changes = tuple([each for each in changes if each.code != "model_changed"])
         miss = Miss(
             turn,
             compared,
