@@ -10,7 +10,7 @@ from prefix_audit.cache.tree import RunFold, fork
 from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.ingest.arrival import Arrival
 from prefix_audit.threads import conversation_key
-from prefix_audit.threads.agents import MAIN, SIDE_CALL, agent_kind, describe_agent
+from prefix_audit.threads.agents import MAIN, SIDE_CALL, agent_kind, setup_of
 from prefix_audit.threads.index import Link, TurnIndex
 from prefix_audit.threads.turn import Turn
 
@@ -105,7 +105,7 @@ class ContentLinker:
         return calls[-1].previous if calls else in_session[-1] if in_session else None
 
     def _start_keys(self, request: Fingerprint, prompt: bytes) -> list[tuple[object, ...]]:
-        kind, (_, _, tools, system) = agent_kind(request), describe_agent(request.tools, request.system)
+        kind, (tools, system) = agent_kind(request), setup_of(request)
         # An equal prompt shows the same job even when its tools or its model changed.
         job = kind if kind[0] == SIDE_CALL else request.is_subagent
         return [("start", kind), ("start", kind, tools, system), ("start", job, prompt)]
@@ -113,11 +113,11 @@ class ContentLinker:
     def closest_start(self, arrival: Arrival) -> Turn | None:
         """The earlier conversation that a new one had most to read from."""
         request, tail = arrival.request, arrival.history.tail
-        _, _, tools, system = describe_agent(request.tools, request.system)
+        tools, system = setup_of(request)
 
         def closeness(candidate: Turn) -> tuple[object, ...]:
             earlier = candidate.request
-            _, _, its_tools, its_system = describe_agent(earlier.tools, earlier.system)
+            its_tools, its_system = setup_of(earlier)
             shared = fork(tail, candidate.history.tail)[0].depth
             return (
                 earlier.model == request.model,
