@@ -16,6 +16,8 @@ from prefix_audit.results.analysis import Analysis
 
 _SERVED, _MISSED = ~pl.col("failed"), pl.col("miss_reason").is_not_null()
 _BASIS = {"basis": pl.when("is_recorded").then(pl.lit("recorded")).otherwise(pl.lit("predicted"))}
+_IS_UNCOUNTED = pl.col("best_read_tokens").is_null()
+_COST_BASIS = {"basis": pl.when(_IS_UNCOUNTED).then(pl.lit("uncached")).otherwise(_BASIS["basis"])}
 _CAUSE = {"cause": pl.col("miss_reason"), "class": pl.col("miss_class"), "likely": pl.col("likely")}
 _CAUSE |= {"introduced_by": pl.col("introduced_by")}
 # Each counter's help, what each request adds to it, and its labels beside the model and the group.
@@ -31,9 +33,9 @@ _COUNTERS: dict[str, tuple[str, pl.Expr, dict[str, pl.Expr]]] = {
     "cache_read_tokens": ("Input tokens read from the cache.", pl.col("best_read_tokens"), _BASIS),
     "cache_write_tokens": ("Input tokens written to the cache.", pl.col("best_write_tokens"), _BASIS),
     "output_tokens": ("Output tokens.", pl.col("output_tokens"), {}),
-    "cost_dollars": ("The bill.", pl.col("cost_usd"), _BASIS),
+    "cost_dollars": ("The bill.", pl.col("cost_usd"), _COST_BASIS),
     **{
-        f"{part}_dollars": (f"The bill's part `{part}`.", pl.col(f"{part}_usd"), _BASIS)
+        f"{part}_dollars": (f"The bill's part `{part}`.", pl.col(f"{part}_usd"), _COST_BASIS)
         for part in BILL_PARTS
     },
     "misses": ("Cache misses.", pl.when(_MISSED).then(1), _CAUSE),

@@ -1,6 +1,7 @@
 """A diff of two requests, or of two whole captures side by side."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from prefix_audit.codes import CAUSES
@@ -114,14 +115,15 @@ def _basis(summary: Summary) -> str:
 
 
 def _total_rows(before: Summary, after: Summary) -> Iterator[tuple[str, ...]]:
+    in_dollars = partial(dollars, is_exact=all(map(phrases.is_cost_recorded, (before, after))))
     measures: list[tuple[str, str, Callable[[Any], str]]] = [
         ("requests", "requests", tokens),
         ("hit rate", "hit_rate", percent),
         ("refused (400)", "refused_rate", percent),
         ("first token, hit", "ttft_ms_hit", "{:,.0f} ms".format),
         ("first token, miss", "ttft_ms_miss", "{:,.0f} ms".format),
-        ("cost", "cost_usd", dollars),
-        ("lost to misses", "lost_usd", dollars),
+        ("cost", "cost_usd", in_dollars),
+        ("lost to misses", "lost_usd", in_dollars),
         ("stability score", "stability_score", "{:.1f}".format),
     ]
     for title, field, show in measures:

@@ -27,7 +27,9 @@ export function dollars(usd, isEstimate) {
   return `${isEstimate ? "~" : ""}${usd < 0 && size ? "-" : ""}$${digits}`;
 }
 
-export const dollarsOf = (rows, values) => dollars(sum(rows, values), isAny(rows, column.is_predicted));
+// Input with no cache counts is priced as uncached, which may be far too much.
+export const dollarsOf = (rows, values) =>
+  dollars(sum(rows, values), isAny(rows, column.is_predicted) || isAny(rows, column.is_uncounted));
 export const inputOf = (rows) => number(sum(rows, column.input), isAny(rows, column.is_estimated));
 export const lostTokensOf = (rows) => number(sum(rows, column.lost), isAny(rows, column.is_predicted));
 export const lossOf = (rows) => (isPriced ? dollarsOf(rows, losses) : lostTokensOf(rows));
