@@ -181,3 +181,10 @@ def test_a_size_at_which_compactions_keep_coming_is_not_advised_again(tool, turn
     ]
     _, found = replayed(tool, old, *new)
     assert set(advice(tool)) == {name for name, each in found.items() if each["advised"]} == expected
+
+
+@pytest.mark.parametrize(("model", "has_an_hour"), [("claude-sonnet-4-5", True), ("claude-sonnet-4", False)])
+def test_the_hour_is_replayed_only_where_bedrock_offers_it(tool, model, has_an_hour):
+    folder = paused([900] * 3, model=model).write(tool.folder / "projects")
+    names = [each["name"] for each in tool.json("simulate", folder, "--provider", "bedrock")["scenarios"]]
+    assert ("ttl_1h" in names) == has_an_hour

@@ -15,6 +15,8 @@ from prefix_audit.whatif.fixes import Fix
 # The share of a group's requests, the latest ones, that shows what is set today. So does the last
 # session, if it began later.
 _LATEST_SHARE = 0.1
+# By who bills the request. Bedrock lists the hour for Claude 4.5 and later.
+_OLDEST_WITH_AN_HOUR = {"aws": (4, 5)}
 _LIFETIMES = {FIVE_MINUTES: ("5m", "5-minute"), ONE_HOUR: ("1h", "1-hour")}
 _FOR_ALL = {FIVE_MINUTES: "FORCE_PROMPT_CACHING_5M=1", ONE_HOUR: "ENABLE_PROMPT_CACHING_1H=1"}
 # By whether the requests are subagents': the end of the fix's name and title, and Claude Code's setting.
@@ -62,7 +64,9 @@ def _group_fixes(marked: _Marked, for_subagents: bool | None, *, is_advised: boo
 def lifetime_fixes(judged: Sequence[Judged]) -> Iterator[Fix]:
     @cache
     def honours_lifetimes(destination: Destination) -> bool:
-        return destination.profile.follows_claude_rules and claude_model(destination.model) is not None
+        claude, profile = claude_model(destination.model), destination.profile
+        oldest = _OLDEST_WITH_AN_HOUR.get(profile.price_source, (0, 0))
+        return profile.follows_claude_rules and claude is not None and claude.version >= oldest
 
     marked = [
         (each, (marks[0].ttl_seconds, marks[-1].ttl_seconds))
