@@ -168,7 +168,7 @@ def test_the_shortcut_holds_for_any_spacing_and_key_order(style):
 
 def test_records_are_the_same_without_the_shortcut(tool, monkeypatch):
     with_shortcut = tool.records(FIXTURES / "captures.jsonl")
-    monkeypatch.setattr(Splicer, "loads", lambda self, record: orjson.loads(record))
+    monkeypatch.setattr(Splicer, "loads", lambda self, record, parse: parse(record))
     assert tool.records(FIXTURES / "captures.jsonl") == with_shortcut
 
 

@@ -24,14 +24,14 @@ class Decoder:
     """`is_exact` keeps integers of any size, for requests that are written out again. It is slower."""
 
     def __init__(self, *, is_exact: bool = False) -> None:
-        self._is_exact, self._splicer = is_exact, Splicer(self._loads_whole)
+        self._is_exact, self._splicer = is_exact, Splicer()
         self._lenient = json.JSONDecoder(parse_int=_exact_int if is_exact else _int_as_orjson_reads_it)
         self._repaired: list[Path] = []
 
     def loads(self, record: bytes) -> Any:
         if len(record) >= _SMALLEST_SPLICED_BYTES and not self._is_exact:
             with suppress(ValueError, RecursionError):
-                return self._splicer.loads(record)
+                return self._splicer.loads(record, self._loads_whole)
         return self._loads_whole(record)
 
     def _loads_whole(self, record: bytes) -> Any:

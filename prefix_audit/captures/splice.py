@@ -43,8 +43,7 @@ class _Seen(Struct, eq=False):
 
 
 class Splicer:
-    def __init__(self, parse_remainder: Callable[[bytes], Any] = orjson.loads) -> None:
-        self._parse_remainder = parse_remainder
+    def __init__(self) -> None:
         self._stand_in = os.urandom(16).hex()
         self._seen: OrderedDict[int, list[_Seen]] = OrderedDict()
         self._first_item_sizes: dict[bytes, int] = {}
@@ -52,7 +51,7 @@ class Splicer:
         # By their bytes, by the bytes that they open with, and by the identity of the item before.
         self._items: dict[bytes | int, tuple[bytes, SharedItem]] = {}
 
-    def loads(self, record: bytes) -> Any:
+    def loads(self, record: bytes, parse_remainder: Callable[[bytes], Any] = orjson.loads) -> Any:
         """Equals a parse of the whole record, or raises ValueError and leaves the record to one."""
         remainder: list[bytes] = []
         arrays: dict[str, SharedList] = {}
@@ -61,7 +60,7 @@ class Splicer:
             stand_in = f"{self._stand_in}{len(arrays)}"
             remainder += [record[done : found.start(1)], f'"{stand_in}"'.encode()]
             arrays[stand_in], done = self._array(record, found.end())
-        value = self._parse_remainder(b"".join([*remainder, record[done:]]))
+        value = parse_remainder(b"".join([*remainder, record[done:]]))
         if isinstance(value, dict):
             _put_back(value, arrays)
         if arrays:
