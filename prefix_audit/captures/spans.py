@@ -3,6 +3,7 @@
 from itertools import pairwise
 from math import ceil
 from pathlib import Path
+from typing import IO
 
 from msgspec import structs
 
@@ -33,6 +34,12 @@ def _stands_alone(line: bytes) -> bool:
     )
 
 
+def _lines_after(file: IO[bytes], offset: int, count: int) -> list[bytes]:
+    file.seek(offset)
+    file.readline(MAX_RECORD_BYTES)
+    return [file.readline(_LONGEST_SAMPLE_BYTES) for _ in range(count)]
+
+
 def split(source: Input) -> list[Input]:
     if source.size <= SMALLEST_SPAN_BYTES or source.is_pipe:
         return [source]
@@ -41,12 +48,12 @@ def split(source: Input) -> list[Input]:
             opening = [file.readline(_LONGEST_SAMPLE_BYTES) for _ in range(_SAMPLED_LINES)]
             if not all(map(_stands_alone, opening)):
                 return [source]
-            file.seek(source.size // 2)
-            file.readline(MAX_RECORD_BYTES)
-            middle = [file.readline(_LONGEST_SAMPLE_BYTES) for _ in range(_SAMPLED_LINES)]
+            middle = _lines_after(file, source.size // 2, _SAMPLED_LINES)
             if not all(_stands_alone(line) for line in middle if line.endswith(b"}\n")):
                 return [source]
-            typical = max(map(len, middle))
+            # Lines grow through a conversation, so one place may hold only short ones.
+            spread = [_lines_after(file, source.size * part // 7, 1)[0] for part in range(1, 7)]
+            typical = max(map(len, middle + spread))
             size = min(max(_LINES_PER_SPAN * typical, SMALLEST_SPAN_BYTES), _LARGEST_SPAN_BYTES)
             count, cuts = ceil(source.size / size), {0, source.size}
             for index in range(1, count):
