@@ -16,7 +16,7 @@ from prefix_audit.tokens.architecture import Architecture
 
 SystemMode = Literal["top_level_system", "messages_system", "instructions", "developer_message"]
 DialectName = Literal["anthropic", "chat", "responses", "converse"]
-AttributionFate = Literal["kept", "cch_masked", "line_dropped", "block_dropped"]
+AttributionHandling = Literal["kept", "cch_masked", "line_dropped", "block_dropped"]
 Positive = Annotated[int, Meta(gt=0)]
 Learnable = Literal[
     "tools_first",
@@ -130,7 +130,7 @@ class Profile(Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields
     def needs_checkpoints(self) -> bool:
         return self.attention != "full" and self.checkpoints != "unknown"
 
-    def attribution_fate(self, dialect: str, place: str) -> AttributionFate:
+    def attribution_handling(self, dialect: str, place: str) -> AttributionHandling:
         """What the backend does to a system block that opens with the attribution line."""
         is_messages_api = dialect == "anthropic"
         if self.attribution == "stripped":

@@ -230,13 +230,13 @@ class View:
         for piece in request.system:
             if piece.kind != ATTRIBUTION or not piece.opens_block or self._fixes.strips_attribution:
                 continue
-            fate = self._profile.attribution_fate(request.dialect, piece.place)
-            if fate == "cch_masked":
+            handling = self._profile.attribution_handling(request.dialect, piece.place)
+            if handling == "cch_masked":
                 masked = self._with_wire(piece, piece.identity)
                 system = tuple(masked if each is piece else each for each in system)
-            elif fate == "line_dropped":
+            elif handling == "line_dropped":
                 system = tuple(each for each in system if each is not piece)
-            elif fate == "block_dropped":
+            elif handling == "block_dropped":
                 system = tuple(each for each in system if each.place != piece.place)
         return tuple(piece for piece in system if not self._is_dropped(piece))
 

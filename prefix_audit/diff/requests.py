@@ -16,7 +16,7 @@ from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader
 from prefix_audit.captures.reply import Reply
 from prefix_audit.diff.gateway import OneExchange, one_exchange
-from prefix_audit.diff.segments import SegmentChange, SegmentDiffer, Side
+from prefix_audit.diff.segments import Compared, SegmentChange, SegmentDiffer
 from prefix_audit.errors import AuditError, BadRecordError
 from prefix_audit.fingerprints.builder import fingerprint_exchanges
 from prefix_audit.fingerprints.triage import is_inference
@@ -251,7 +251,7 @@ def _diff(
     assert second.earlier and second.outcome and second.verdict and second.turn.compared
     old, new, verdict = second.earlier.prompt, second.outcome.prompt, second.verdict
     layout, namer = Accountant().layout, setup.read.namer
-    differ = SegmentDiffer(Side(old, layout(old), texts[0]), Side(new, layout(new), texts[1]), namer)
+    differ = SegmentDiffer(Compared(old, layout(old), texts[0]), Compared(new, layout(new), texts[1]), namer)
     change = _breaking_change(second)
     reason = change.code if change else verdict.reason if verdict.reason in _MECHANICS else None
     reason = None if gateway else reason

@@ -35,7 +35,7 @@ class SegmentChange(Struct):
     metadata: dict[str, Any]
 
 
-class Side(Struct):
+class Compared(Struct):
     prompt: Prompt
     layout: Layout
     # None for a redacted request.
@@ -59,7 +59,7 @@ class Side(Struct):
 
 
 class SegmentDiffer:
-    def __init__(self, before: Side, after: Side, namer: Namer) -> None:
+    def __init__(self, before: Compared, after: Compared, namer: Namer) -> None:
         self._before, self._after, self._namer = before, after, namer
 
     def _hmac(self, value: bytes | None) -> str | None:

@@ -43,7 +43,7 @@ _REGIONAL_CLAUDE_FROM = (4, 5)
 _REGIONAL_MODEL = re.compile(r"gpt-(?:5-[4-9]|[6-9])(?!\w)|grok")
 _DEEPSEEK_WEEKENDS_OFF_PEAK_FROM = date(2026, 8, 23)
 
-Prices = dict[str, float]
+ListedPrices = dict[str, float]
 
 
 class Terms(Struct, frozen=True):
@@ -54,7 +54,7 @@ class Terms(Struct, frozen=True):
     origin: str
 
 
-def prices_by_size(listing: Listing, terms: Terms) -> list[tuple[int, Prices]]:
+def prices_by_size(listing: Listing, terms: Terms) -> list[tuple[int, ListedPrices]]:
     """The prices above each size of prompt, the largest first. Empty where the terms have no known price."""
     moment = _billed_moment(listing, terms.moment)
     listed, factor = standard_prices(listing.model, moment), _regional_factor(listing, terms)
@@ -118,7 +118,7 @@ def _proportion(listing: Listing, condition: dict[str, str]) -> float | None:
     return None
 
 
-def _token_prices(listing: Listing, listed: Json, start: int) -> Prices:
+def _token_prices(listing: Listing, listed: Json, start: int) -> ListedPrices:
     prices = {name: price_above(listed[key], start) for name, key in _TOKENS.items() if key in listed}
     if claude_model(listing.core):
         return {name: prices["input"] * factor for name, factor in _CLAUDE_CACHE_FACTORS.items()} | prices

@@ -10,9 +10,9 @@ from math import gcd
 
 from prefix_audit.cache.profiles import Learned, Profile, Providers
 from prefix_audit.replay.destinations import Destinations, attribution_of
-from prefix_audit.replay.evidence import Evidence, is_surprise, weigh
 from prefix_audit.replay.run import Outcomes, Traffic, replay
 from prefix_audit.replay.sample import Sample
+from prefix_audit.replay.weighing import Weighing, is_surprise, weigh
 from prefix_audit.threads.turn import Turn
 
 _LIFETIMES = (300, 600, 1800, 3600, 86_400)
@@ -58,17 +58,17 @@ def _alternatives(turns: Sequence[Turn], profile: Profile, has_routes: bool) -> 
                 yield ((field, value),)
 
 
-def _is_enough(evidence: Evidence, rules: Learned) -> bool:
+def _is_enough(evidence: Weighing, rules: Learned) -> bool:
     # A move explains a recorded miss in any case, so separate routes need not rule chance out.
     return evidence.is_clear or (_SEPARATE[0] in rules and evidence.is_ahead)
 
 
-def _best(weighed: dict[Learned, Evidence]) -> Learned:
+def _best(weighed: dict[Learned, Weighing]) -> Learned:
     clear = (rule for rule, evidence in weighed.items() if _is_enough(evidence, rule))
     return max(clear, key=lambda rule: weighed[rule].lead, default=())
 
 
-def _upheld(learned: Learned, on_whole: Evidence) -> Learned:
+def _upheld(learned: Learned, on_whole: Weighing) -> Learned:
     """A sample leaves out requests that filled the cache, so the whole capture has the last word."""
     if _is_enough(on_whole, learned):
         return learned

@@ -8,7 +8,7 @@ from prefix_audit.cache.view import Fixes
 from prefix_audit.captures.inputs import Input
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.ingest.reread import reread
-from prefix_audit.replay.run import Replayed
+from prefix_audit.replay.run import SomeDestinations
 from prefix_audit.threads.turn import Turn
 from prefix_audit.tokens.hub import OpenTokenizer
 
@@ -18,7 +18,11 @@ def _is_self_hosted(profile: Profile) -> bool:
 
 
 def render_prompts(
-    inputs: Sequence[Input], options: ReadOptions, turns: Sequence[Turn], destinations: Replayed, fixes: Fixes
+    inputs: Sequence[Input],
+    options: ReadOptions,
+    turns: Sequence[Turn],
+    destinations: SomeDestinations,
+    fixes: Fixes,
 ) -> dict[int, Comparable]:
     tokenizer = options.tokenizer
     if not (isinstance(tokenizer, OpenTokenizer) and tokenizer.template):

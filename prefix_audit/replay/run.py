@@ -20,7 +20,7 @@ NO_FIXES = Fixes()
 _NOT_SERVED = Lookup(0)
 
 # A turn whose destination is None is left out of the replay.
-Replayed = Sequence[Destination | None]
+SomeDestinations = Sequence[Destination | None]
 
 
 class Traffic(Struct, frozen=True, eq=False):
@@ -28,7 +28,7 @@ class Traffic(Struct, frozen=True, eq=False):
     paths: Paths
     tree: Tree
     # By turn index, the token ids of the requests that a chat template can render.
-    render: Callable[[Replayed, Fixes], Mapping[int, Comparable]]
+    render: Callable[[SomeDestinations, Fixes], Mapping[int, Comparable]]
 
 
 class Laid(Struct, frozen=True, eq=False, gc=False):
@@ -62,7 +62,7 @@ def _views(tree: Tree, fixes: Fixes) -> Callable[[Profile, str], View]:
     return cache(lambda profile, model: View(tree, profile, model, fixes))
 
 
-def lay_out(traffic: Traffic, destinations: Replayed) -> list[Laid | None]:
+def lay_out(traffic: Traffic, destinations: SomeDestinations) -> list[Laid | None]:
     """The requests as they were, with their sizes anchored to the recorded usage."""
     view, rendered = _views(traffic.tree, NO_FIXES), traffic.render(destinations, NO_FIXES)
     laid: list[Laid | None] = []
@@ -97,7 +97,7 @@ def _lasting(prompt: Prompt, ttl_seconds: int) -> Prompt:
 
 
 def lay_out_again(
-    traffic: Traffic, destinations: Replayed, fixes: Fixes, real: Outcomes
+    traffic: Traffic, destinations: SomeDestinations, fixes: Fixes, real: Outcomes
 ) -> list[Laid | None]:
     """The requests as fixes or other backends would have them, at the scale of the real ones."""
     view, rendered = _views(traffic.tree, fixes), traffic.render(destinations, fixes)
@@ -141,7 +141,11 @@ def _caches() -> Callable[[Destination, bool], CacheModel]:
 
 
 def serve(
-    turns: Sequence[Turn], destinations: Replayed, laid: Sequence[Laid | None], *, explains: bool = True
+    turns: Sequence[Turn],
+    destinations: SomeDestinations,
+    laid: Sequence[Laid | None],
+    *,
+    explains: bool = True,
 ) -> Outcomes:
     """Only a verdict needs what `explains` adds: what had become of the compared request's prefix."""
     model_of, outcomes, used = _caches(), list[Outcome | None](), dict[int, CacheModel]()
@@ -168,12 +172,12 @@ def serve(
     return tuple(outcomes)
 
 
-def replay(traffic: Traffic, destinations: Replayed) -> Outcomes:
+def replay(traffic: Traffic, destinations: SomeDestinations) -> Outcomes:
     return serve(traffic.turns, destinations, lay_out(traffic, destinations))
 
 
 def replay_with(
-    fixes: Fixes, traffic: Traffic, destinations: Replayed, real: Outcomes, *, explains: bool = True
+    fixes: Fixes, traffic: Traffic, destinations: SomeDestinations, real: Outcomes, *, explains: bool = True
 ) -> Outcomes:
     return serve(
         traffic.turns, destinations, lay_out_again(traffic, destinations, fixes, real), explains=explains

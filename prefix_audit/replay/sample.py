@@ -10,8 +10,8 @@ from prefix_audit.cache.profiles import Learned, Profile, Providers
 from prefix_audit.cache.prompt import Comparable
 from prefix_audit.cache.view import Fixes
 from prefix_audit.replay.destinations import Destination, Destinations
-from prefix_audit.replay.evidence import Evidence, is_surprise, weigh
-from prefix_audit.replay.run import Outcomes, Replayed, Traffic, replay
+from prefix_audit.replay.run import Outcomes, SomeDestinations, Traffic, replay
+from prefix_audit.replay.weighing import Weighing, is_surprise, weigh
 from prefix_audit.threads.turn import Turn
 
 _MOST_TURNS = 200
@@ -65,14 +65,14 @@ class Sample:
     def has_surprise(self, learned: Learned) -> bool:
         return any(map(is_surprise, self.turns, self._outcomes(learned)))
 
-    def weigh(self, old: Learned, new: Learned, *, exactly: bool = False) -> Evidence:
+    def weigh(self, old: Learned, new: Learned, *, exactly: bool = False) -> Weighing:
         return weigh(self.turns, self._outcomes(old), self._outcomes(new), exactly=exactly)
 
     def _replay(self, learned: Learned) -> Outcomes:
         taught = {each: each.having(learned, self._providers) for each in set(self._destinations)}
         return replay(self._traffic, [taught[each] for each in self._destinations])
 
-    def _render(self, destinations: Replayed, fixes: Fixes) -> Mapping[int, Comparable]:
+    def _render(self, destinations: SomeDestinations, fixes: Fixes) -> Mapping[int, Comparable]:
         """Rendering reads the files again, and only the attribution rule changes what it gives."""
         attribution = destinations[0].profile.attribution if destinations[0] else ""
         if attribution not in self._rendered:

@@ -14,7 +14,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from msgspec import Struct, structs
 
 from prefix_audit import dialects
-from prefix_audit.cache.profiles import AttributionFate, Profile
+from prefix_audit.cache.profiles import AttributionHandling, Profile
 from prefix_audit.cache.view import Fixes
 from prefix_audit.captures.exchange import Exchange
 from prefix_audit.dialects.base import Style, parse_arguments
@@ -28,7 +28,7 @@ from prefix_audit.stabilizer import steps
 from prefix_audit.tokens.hub import OpenTokenizer
 
 _CHUNK_BYTES, _ID_BYTES = 1024, 4
-_FATES: dict[AttributionFate, Callable[[str], str]] = {
+_HANDLINGS: dict[AttributionHandling, Callable[[str], str]] = {
     "kept": str,
     "cch_masked": dynamic.mask_cch,
     "line_dropped": lambda text: text.partition("\n")[2],
@@ -94,8 +94,8 @@ def _system_text(request: Request, profile: Profile, *, hoists: bool) -> str:
     texts = []
     for block in request.system:
         is_attribution = block.text.startswith(dynamic.ATTRIBUTION_NAME)
-        fate = profile.attribution_fate(request.dialect, block.place) if is_attribution else "kept"
-        texts.append(_FATES[fate](block.text))
+        handling = profile.attribution_handling(request.dialect, block.place) if is_attribution else "kept"
+        texts.append(_HANDLINGS[handling](block.text))
     if hoists:
         texts += [
             block.text for each in request.messages if each.role in SYSTEM_ROLES for block in each.blocks

@@ -15,8 +15,8 @@ from prefix_audit.replay.destinations import attribution_of
 from prefix_audit.replay.run import Outcome
 from prefix_audit.threads.turn import Turn
 from prefix_audit.verdicts.events import USUALLY_REBUILDS, likely_cause
-from prefix_audit.verdicts.hits import Reading, own_prefix, shareable
-from prefix_audit.verdicts.types import Cause, Change, Evidence, ReadStop
+from prefix_audit.verdicts.hits import HitOrMiss, own_prefix, shareable
+from prefix_audit.verdicts.types import Change, Evidence, Explanation, ReadStop
 
 # The largest documented minimum, for a model whose own is not known for certain.
 _LARGEST_MINIMUM = 4096
@@ -36,7 +36,7 @@ class Miss(Struct, frozen=True):
     earlier: Outcome
     is_comparable: bool
     changes: Sequence[Change]
-    reading: Reading
+    reading: HitOrMiss
     # The recorded read or, failing that, the predicted one.
     read: int
     has_moved: bool
@@ -82,7 +82,7 @@ def _reach(change: Change, miss: Miss) -> int:
     return miss.earlier.prompt.size(change.was) if change.was and is_inside else change.offset
 
 
-def _never_cached(miss: Miss) -> Cause | None:
+def _never_cached(miss: Miss) -> Explanation | None:
     earlier, request = miss.earlier, miss.compared.request
     is_marked = request.head_markers or request.history_markers or request.settings.request_marker_ttl
     # Claude Code asks for caching unless it is told not to.
@@ -93,48 +93,48 @@ def _never_cached(miss: Miss) -> Cause | None:
     )
     is_long = miss.outcome.earlier_size >= max(_LARGEST_MINIMUM, earlier.profile.minimum_tokens)
     if miss.is_never_cached and is_asked and is_shown and is_long and earlier.profile.cache == "breakpoints":
-        return Cause("never_cached", "usage", is_likely=not miss.compared.is_whole)
+        return Explanation("never_cached", "usage", is_likely=not miss.compared.is_whole)
     return None
 
 
-def _stated(miss: Miss) -> Cause | None:
+def _stated(miss: Miss) -> Explanation | None:
     if not (miss.is_recorded and (stated := codes.STATED_REASONS.get(miss.turn.request.stated_reason))):
         return None
     # The request itself may show which of the things that the provider means it was.
     if seen := next((each for each in miss.changes if each.code in stated.codes), None):
-        return Cause(seen.code, "provider", seen)
+        return Explanation(seen.code, "provider", seen)
     path = own_path(stated.path, miss.turn.request.dialect)
-    return Cause(stated.codes[0], "provider", Change(stated.codes[0], path))
+    return Explanation(stated.codes[0], "provider", Change(stated.codes[0], path))
 
 
-def _never_stored(miss: Miss) -> Cause | None:
+def _never_stored(miss: Miss) -> Explanation | None:
     outcome = miss.outcome
     if outcome.entry_state != "never_stored" or (miss.is_recorded and miss.read):
         return None
     minimum = max(miss.earlier.profile.minimum_tokens, 0 if miss.compared.is_whole else _LARGEST_MINIMUM)
     if outcome.earlier_size < minimum or not own_prefix(outcome):
-        return Cause("below_minimum", miss.evidence)
-    return Cause("no_breakpoint", miss.evidence, is_likely=not miss.compared.is_whole)
+        return Explanation("below_minimum", miss.evidence)
+    return Explanation("no_breakpoint", miss.evidence, is_likely=not miss.compared.is_whole)
 
 
-def _truncated(miss: Miss) -> Cause | None:
+def _truncated(miss: Miss) -> Explanation | None:
     is_cut = miss.outcome.lookup.shortfall == "context_truncated"
-    return Cause("context_truncated", miss.evidence) if is_cut else None
+    return Explanation("context_truncated", miss.evidence) if is_cut else None
 
 
-def _expired(miss: Miss) -> Cause | None:
+def _expired(miss: Miss) -> Explanation | None:
     """The prefix was gone already, so a change cost nothing more."""
     if miss.outcome.entry_state != "expired" or miss.turn.follows_compaction:
         return None
     prompt, pause = miss.earlier.prompt, miss.turn.time - miss.compared.time
     lifetime = prompt.breakpoints[-1].ttl_seconds if prompt.breakpoints else prompt.ttl_seconds or 0
     is_stamped_late = BlindSpot.START_TIME in miss.turn.request.blind_spots
-    return Cause(
+    return Explanation(
         "ttl_expired", "usage", is_likely=is_stamped_late and pause < lifetime + _LONGEST_REPLY_SECONDS
     )
 
 
-def _moved(miss: Miss) -> Cause | None:
+def _moved(miss: Miss) -> Explanation | None:
     """A move outranks a change, unless the read shows that the new route held all up to that change."""
     first = next(iter(miss.changes), None)
     if not miss.has_moved or miss.shares_cache or (first and first.code in ("model_changed", "compaction")):
@@ -144,49 +144,49 @@ def _moved(miss: Miss) -> Cause | None:
         # A backend that ignores the attribution block reads up to it too, if only the tools were shared.
         if first.code != "dynamic_attribution_block" and not is_elsewhere:
             return None
-    return Cause("route_changed", "usage", Change("route_changed", "route"))
+    return Explanation("route_changed", "usage", Change("route_changed", "route"))
 
 
-def _changed(miss: Miss) -> Cause | None:
+def _changed(miss: Miss) -> Explanation | None:
     if not miss.changes:
         return None
     first = miss.changes[0]
     if first.code == "compaction" and not miss.is_comparable:
-        return Cause(first.code, "event", first, "compaction")
-    return Cause(first.code, miss.evidence, first)
+        return Explanation(first.code, "event", first, "compaction")
+    return Explanation(first.code, miss.evidence, first)
 
 
-def _mechanics(miss: Miss) -> Cause | None:
+def _mechanics(miss: Miss) -> Explanation | None:
     """The prefix is intact and was stored, and the model still says that it is not read."""
     outcome, earlier = miss.outcome, miss.earlier
     if miss.reading.expected_hit or outcome.entry_state == "never_stored":
         return None
     if outcome.entry_state == "pending":
-        return Cause("concurrent_write", "usage")
+        return Explanation("concurrent_write", "usage")
     if outcome.lookup.shortfall:
-        return Cause(outcome.lookup.shortfall, miss.evidence)
+        return Explanation(outcome.lookup.shortfall, miss.evidence)
     if not miss.is_comparable:
         return None
     if outcome.profile.cache == "breakpoints":
         is_covered = outcome.prompt.breakpoints and stored_position(outcome) >= stored_position(earlier)
-        return Cause("lookback_exceeded" if is_covered else "no_breakpoint", "request")
+        return Explanation("lookback_exceeded" if is_covered else "no_breakpoint", "request")
     if outcome.earlier_size == 0:
-        return Cause("below_minimum", "request")
+        return Explanation("below_minimum", "request")
     intact = outcome.earlier_size - tolerances.FEW_TOKENS.tokens
     if not outcome.shares_cache or outcome.cached.compare(earlier.cached)[0] >= intact:
-        return Cause("evicted", "usage")
+        return Explanation("evicted", "usage")
     # The chat template itself rewrote an earlier turn.
     if any(node.piece.role in SYSTEM_ROLES for node in outcome.prompt.tail.below(earlier.prompt.tail)):
-        return Cause("system_message_hoisted", "request")
+        return Explanation("system_message_hoisted", "request")
     forms = {node.piece.form for node in earlier.prompt.tail.ancestor(_THINKING_WINDOW).below(ROOT)}
-    return Cause("thinking_dropped" if Form.THINKING in forms else "unknown", "request")
+    return Explanation("thinking_dropped" if Form.THINKING in forms else "unknown", "request")
 
 
-def _parameter(path: str) -> Cause:
-    return Cause("parameter_changed", "request", Change("parameter_changed", path))
+def _parameter(path: str) -> Explanation:
+    return Explanation("parameter_changed", "request", Change("parameter_changed", path))
 
 
-def _unverified(miss: Miss) -> Cause | None:
+def _unverified(miss: Miss) -> Explanation | None:
     """Rules without a source or a recording never predict a miss, but may explain one."""
     request, before, profile, prompt = (
         miss.turn.request,
@@ -196,7 +196,7 @@ def _unverified(miss: Miss) -> Cause | None:
     )
     was_not_stored = before.usage and before.usage.write == 0 == before.usage.read
     if was_not_stored and miss.outcome.earlier_size < _LARGEST_MINIMUM and not miss.read:
-        return Cause("below_minimum", "usage")
+        return Explanation("below_minimum", "usage")
     if not miss.is_comparable:
         return None
     if miss.outcome.entry_state == "short_lived":
@@ -205,14 +205,14 @@ def _unverified(miss: Miss) -> Cause | None:
     fell_to_head = miss.read <= head + tolerances.ESTIMATED_OFFSET.share * head + profile.block_tokens
     if miss.may_keep_attribution and fell_to_head and attribution_of(request) != attribution_of(before):
         change = Change("dynamic_attribution_block", own_path("system", request.dialect), ATTRIBUTION)
-        return Cause(change.code, "request", change, is_likely=True)
+        return Explanation(change.code, "request", change, is_likely=True)
     later_system = next(
         (node for node in added if node.piece.role in SYSTEM_ROLES and node.message != HEAD), None
     )
     if later_system and profile.rewrites_later_system and fell_to_head:
         path = f"{request.history_key}[{later_system.message}]"
         change = Change("system_message_hoisted", path, later_system.piece.segment)
-        return Cause(change.code, "request", change)
+        return Explanation(change.code, "request", change)
     if not profile.follows_claude_rules:
         return None
     earlier_keys = dict(before.settings.unverified_keys)
@@ -222,18 +222,18 @@ def _unverified(miss: Miss) -> Cause | None:
     if request.settings.effort != before.settings.effort:
         return _parameter(request.settings.effort_path)
     if request.settings.edits_on_server:
-        return Cause("compaction", "request", Change("compaction", "context_management"))
+        return Explanation("compaction", "request", Change("compaction", "context_management"))
     return _parameter("images") if fell_to_head and any(node.piece.has_image for node in added) else None
 
 
-def _client_event(miss: Miss) -> Cause | None:
+def _client_event(miss: Miss) -> Explanation | None:
     # Where the predecessor is only a guess, so is any difference from it.
     if miss.is_comparable or miss.turn.is_link_guessed:
         return None
     return likely_cause(miss.turn, miss.compared, miss.outcome, miss.earlier, miss.read_stopped)
 
 
-_RULES: tuple[Callable[[Miss], Cause | None], ...] = (
+_RULES: tuple[Callable[[Miss], Explanation | None], ...] = (
     _never_cached,
     _stated,
     _truncated,
@@ -247,12 +247,12 @@ _RULES: tuple[Callable[[Miss], Cause | None], ...] = (
 )
 
 
-def _unexplained(miss: Miss) -> Cause:
+def _unexplained(miss: Miss) -> Explanation:
     request, before = miss.turn.request, miss.compared.request
     is_untimed = miss.outcome.prompt.ttl_seconds and None in (request.started, before.started)
     is_blind = not miss.is_comparable or is_untimed or request.blind_spots & _HIDES_CHANGES
     hides_route = request.gateway and not request.route
-    return Cause("unknown" if is_blind or hides_route else "provider_side", "usage")
+    return Explanation("unknown" if is_blind or hides_route else "provider_side", "usage")
 
 
 def _with_compaction(miss: Miss) -> list[Change]:
@@ -269,7 +269,7 @@ def _with_compaction(miss: Miss) -> list[Change]:
     return [*in_head, compaction] if miss.is_comparable else [compaction, *in_head]
 
 
-def _explain_follow_up(miss: Miss) -> tuple[Cause, list[str]]:
+def _explain_follow_up(miss: Miss) -> tuple[Explanation, list[str]]:
     changes = [
         each
         for each in (_with_compaction(miss) if miss.turn.follows_compaction else miss.changes)
@@ -297,11 +297,11 @@ def _fell_short_of_opening(miss: Miss) -> bool:
     return miss.read < opening - tolerances.ESTIMATED_OFFSET.of(opening)
 
 
-def _explain_start(miss: Miss) -> tuple[Cause, list[str]]:
+def _explain_start(miss: Miss) -> tuple[Explanation, list[str]]:
     turn, outcome = miss.turn, miss.outcome
     if turn.has_other_prompt and outcome.profile.cache == "breakpoints" and not outcome.prompt.breakpoints:
         # It asked to read nothing, so no difference from another conversation cost anything.
-        return Cause("cold_start", "request"), []
+        return Explanation("cold_start", "request"), []
     # A change that the read went past was served from some other conversation.
     changes = [
         each
@@ -315,15 +315,15 @@ def _explain_start(miss: Miss) -> tuple[Cause, list[str]]:
     )
     further = [each.code for each in changes]
     if changes and not is_gone:
-        return Cause(changes[0].code, "request", changes[0]), further
+        return Explanation(changes[0].code, "request", changes[0]), further
     if outcome.lookup.shortfall == "no_checkpoint" and not is_gone and _fell_short_of_opening(miss):
-        return Cause("no_checkpoint", miss.evidence), further
+        return Explanation("no_checkpoint", miss.evidence), further
     if turn.has_other_prompt or miss.has_moved or (changes and outcome.entry_state == "expired"):
-        return Cause("cold_start", miss.evidence), further if is_gone else []
+        return Explanation("cold_start", miss.evidence), further if is_gone else []
     return _explain_follow_up(structs.replace(miss, changes=changes))
 
 
-def explain(miss: Miss) -> tuple[Cause, tuple[str, ...]]:
+def explain(miss: Miss) -> tuple[Explanation, tuple[str, ...]]:
     """The reason, and the other causes that would each have cost a miss too."""
     cause, further = (_explain_follow_up if miss.turn.previous else _explain_start)(miss)
     return cause, tuple(code for code in dict.fromkeys(further) if code != cause.code)

@@ -8,7 +8,7 @@ from prefix_audit.captures.evidence import ContentKind, Event
 from prefix_audit.models import claude_model
 from prefix_audit.replay.run import Outcome
 from prefix_audit.threads.turn import Turn
-from prefix_audit.verdicts.types import Cause, Change, ReadStop
+from prefix_audit.verdicts.types import Change, Explanation, ReadStop
 
 # Each event with the cause and the path that it points to, the strongest first.
 TRIGGERS = {
@@ -59,13 +59,13 @@ def events_before(turn: Turn, previous: Turn, outcome: Outcome, earlier: Outcome
 
 def likely_cause(
     turn: Turn, previous: Turn, outcome: Outcome, earlier: Outcome, stop: ReadStop
-) -> Cause | None:
+) -> Explanation | None:
     events = events_before(turn, previous, outcome, earlier)
     for trigger, (code, path) in TRIGGERS.items():
         if trigger in events:
-            return Cause(code, "event", Change(code, path), str(trigger), is_likely=True)
+            return Explanation(code, "event", Change(code, path), str(trigger), is_likely=True)
     if stop == "history" and outcome.profile.cache == "breakpoints":
         # It found an older entry of this conversation, so something after that entry differed.
         # A cache without markers may serve part of a prefix for reasons of its own.
-        return Cause("history_changed", "usage", Change("history_changed", "messages"), is_likely=True)
+        return Explanation("history_changed", "usage", Change("history_changed", "messages"), is_likely=True)
     return None

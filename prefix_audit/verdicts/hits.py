@@ -18,7 +18,7 @@ _LONGEST_OPENING = 256
 _LARGE_BLOCKS = (256, 512, 1024)
 
 
-class Reading(Struct, frozen=True, gc=False):
+class HitOrMiss(Struct, frozen=True, gc=False):
     expected_hit: bool
     actual_hit: bool | None
     expected_read: int | None
@@ -80,7 +80,7 @@ def _was_inflated(turn: Turn, outcome: Outcome, earlier: Outcome, is_appended: b
 
 def read_against(
     turn: Turn, outcome: Outcome, earlier: Outcome | None, changes: Sequence[Change], is_comparable: bool
-) -> Reading:
+) -> HitOrMiss:
     usage, predicted, own = turn.request.usage, outcome.lookup.read, own_prefix(outcome)
     recorded = usage.read if usage else None
     # All that it asks for is there, though it may be less than the earlier request stored.
@@ -114,6 +114,6 @@ def read_against(
         slack = max(slack, outcome.profile.block_tokens)
     actual_hit = None if recorded is None else recorded > 0 and recorded >= target - slack
     if is_predictable:
-        return Reading(expected_hit and predicted > 0, actual_hit, predicted, target)
+        return HitOrMiss(expected_hit and predicted > 0, actual_hit, predicted, target)
     is_lost = not is_comparable and (bool(changes) or outcome.entry_state != "alive")
-    return Reading(not is_lost, actual_hit, None, target)
+    return HitOrMiss(not is_lost, actual_hit, None, target)

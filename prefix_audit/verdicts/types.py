@@ -30,7 +30,7 @@ class Change(Struct, frozen=True):
     now: Node | None = None
 
 
-class Cause(NamedTuple):
+class Explanation(NamedTuple):
     code: str
     evidence: Evidence
     change: Change | None = None

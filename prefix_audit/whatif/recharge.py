@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from prefix_audit import tolerances
 from prefix_audit.accounts.charges import Charge, predicted_charge
 from prefix_audit.prefix.ir import ONE_HOUR
-from prefix_audit.replay.evidence import is_reproduced
 from prefix_audit.replay.run import Outcome
+from prefix_audit.replay.weighing import is_reproduced
 from prefix_audit.verdicts.types import Judged
 
 

@@ -16,7 +16,7 @@ from prefix_audit.whatif.fixes import STABILIZER, Fix, request_fixes, routing_fi
 from prefix_audit.whatif.lifetimes import lifetime_fixes
 from prefix_audit.whatif.recharge import recharged, unreproduced_share
 from prefix_audit.whatif.servers import ServerDropper, server_fixes
-from prefix_audit.whatif.totals import Recharges, Replayed, Sums, Totals
+from prefix_audit.whatif.totals import Recharges, Replayed, Repricer, Sums
 
 
 class Scenario(Struct, frozen=True):
@@ -59,7 +59,7 @@ def _at_provider(name: str, audit: Audit) -> Destinations:
 class WhatIf:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._audit, judged = ledger, ledger.audit, ledger.judged
-        self._totals, self._compactor = Totals(ledger), Compactor(ledger)
+        self._totals, self._compactor = Repricer(ledger), Compactor(ledger)
         # Several scenarios are made of the same parts.
         self._replay, self._recharges = cache(self._replay_with), cache(self._recharge)
         self._difference, self._dropper = cache(self._price), cache(partial(ServerDropper, self._audit))

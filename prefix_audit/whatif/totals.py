@@ -46,7 +46,7 @@ class Sums(Struct, frozen=True):
         return Replayed(self.total, self.read, self.write, hit_rate, usd, self.unpriced)
 
 
-class Totals:
+class Repricer:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._prices = ledger, ledger.audit.setup.prices
 

@@ -39,7 +39,7 @@ _SKILL_FOLDER = re.compile(r"Base directory for this skill: (?:.*[/\\])?(.+)")
 _CLIENTS_OWN_TEXT = ("<system-reminder>", "<local-command-", "<task-notification>", "<ide_")
 
 
-class Settings(Struct, frozen=True, gc=False):
+class ClientSettings(Struct, frozen=True, gc=False):
     """What a request was sent under. None is "not recorded"."""
 
     session: str | None = None
@@ -54,7 +54,7 @@ class Gap(Struct, gc=False):
     """One reply and the rows after it, up to the next request. Parallel tool calls branch inside it."""
 
     reply_id: str = ""
-    settings: Settings = Settings()
+    settings: ClientSettings = ClientSettings()
     contents: list[Content] = []
     time: datetime | None = None
     is_compacted: bool = False
@@ -80,7 +80,9 @@ class Conversation(Struct):
     def send(self, gap: Gap, reply_id: str, row: Row, speed: Any) -> tuple[Gap, tuple[Event, ...]]:
         """The gap after a new reply, and the events before its request."""
         events = self.events
-        now = Settings(row.session_id, row.version, self.permission_mode, self.thinking, row.effort, speed)
+        now = ClientSettings(
+            row.session_id, row.version, self.permission_mode, self.thinking, row.effort, speed
+        )
         if gap.is_compacted:
             events.append(Event.COMPACTION)
         if gap.was_sent:
@@ -162,7 +164,7 @@ class Conversation(Struct):
         return ContentKind.PROMPT, ""
 
 
-def _changes(before: Settings, now: Settings) -> Iterator[Event]:
+def _changes(before: ClientSettings, now: ClientSettings) -> Iterator[Event]:
     for name, event in _SETTING_EVENTS.items():
         old, new = getattr(before, name), getattr(now, name)
         if old != new and None not in (old, new):

@@ -16,7 +16,7 @@ _LARGEST_CHANCE = 0.02
 _LUCKY_READ = 0.1
 
 
-class Evidence(NamedTuple):
+class Weighing(NamedTuple):
     # The reads that only the new rule explains, and those that only the old one does.
     wins: int
     losses: int
@@ -64,7 +64,7 @@ def is_surprise(turn: Turn, outcome: Outcome | None) -> bool:
     return bool(outcome and recorded is not None and not _is_near(outcome.lookup.read, recorded))
 
 
-def weigh(turns: Iterable[Turn], old: Outcomes, new: Outcomes, *, exactly: bool = False) -> Evidence:
+def weigh(turns: Iterable[Turn], old: Outcomes, new: Outcomes, *, exactly: bool = False) -> Weighing:
     """`exactly` is for a rule whose whole effect lies within the error of a counted place."""
     wins = losses = hits = won_by_missing = expected = stray_misses = 0
     for turn in turns:
@@ -86,4 +86,4 @@ def weigh(turns: Iterable[Turn], old: Outcomes, new: Outcomes, *, exactly: bool 
             losses += 1
     # Any fault can lower a read, so a miss proves as little as this backend's misses are common.
     stray_rate = (stray_misses + 1) / (expected + 2)
-    return Evidence(wins, losses, stray_rate**won_by_missing * _LUCKY_READ ** (wins - won_by_missing), hits)
+    return Weighing(wins, losses, stray_rate**won_by_missing * _LUCKY_READ ** (wins - won_by_missing), hits)
