@@ -33,7 +33,7 @@ test-oldest: $(VENV)-oldest/.dev
 	$(VENV)-oldest/bin/python -m pytest -q
 
 fuzz: $(VENV)/.dev
-	FUZZ_EXAMPLES=10000 $(BIN)/python -m pytest -q tests/test_bad_input.py -k "survived or exact"
+	FUZZ_EXAMPLES=10000 $(BIN)/python -m pytest -q tests/reading/test_bad_input.py -k "survived or exact"
 
 mutants: $(VENV)/.dev
 	$(BIN)/python -m tests.measure.mutate $(ARGS)

@@ -9,8 +9,8 @@ from fixtures.traffic import Conversation
 from tests.html.browser import AXE_CORE, DESKTOP, PHONE, cells, press, request_number, total, unfold, verdict
 from tests.html.captures import DEMO, TRANSCRIPTS, without_cache_counts
 from tests.support import staged
-from tests.test_learning import Backend
-from tests.test_privacy import CANARY, HOSTILE, SECRETS, planted
+from tests.caching.test_learning import Backend
+from tests.privacy.test_privacy import CANARY, HOSTILE, SECRETS, planted
 
 
 def unpriced_and_untimed():

@@ -3,9 +3,9 @@
 import pytest
 
 from fixtures.traffic import GATEWAY, Conversation, attribution
-from tests.test_cache_rules import HOUR, hourly
-from tests.test_local_engines import reads, request, served  # noqa: F401
-from tests.test_providers import OPENAI, chat
+from tests.caching.test_cache_rules import HOUR, hourly
+from tests.caching.test_local_engines import reads, request, served  # noqa: F401
+from tests.caching.test_providers import OPENAI, chat
 
 
 @pytest.mark.parametrize(("shared_lines", "is_read"), [(40, False), (110, True)])

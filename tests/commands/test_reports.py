@@ -14,7 +14,7 @@ import pytest
 from fixtures.traffic import Conversation, as_lines
 from prefix_audit import __version__
 from prefix_audit.codes import CAUSES, FINDINGS
-from tests import test_formats as formats
+from tests.reading import test_formats as formats
 from tests.support import FIXTURES, PROGRAM, PROJECT, read_lines, run_process, staged
 
 CAPTURE = FIXTURES / "captures.jsonl"

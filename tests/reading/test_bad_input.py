@@ -17,7 +17,7 @@ from prefix_audit.captures.decode import Decoder
 from prefix_audit.captures.splice import Splicer
 from prefix_audit.jsonio import SharedList
 from prefix_audit.stabilizer import stabilize
-from tests import test_formats as formats
+from tests.reading import test_formats as formats
 from tests.support import FIXTURES, PROGRAM, run_process
 
 JSON = st.recursive(

@@ -6,7 +6,7 @@ import pytest
 
 from fixtures.traffic import Conversation, as_lines, server_tools, text
 from tests.support import FIXTURES, needs_ctok, read_lines, staged
-from tests.test_check import BROKEN, HEALTHY, rules
+from tests.commands.test_check import BROKEN, HEALTHY, rules
 
 BASELINE = "--baseline", "base.json"
 

@@ -18,7 +18,7 @@ from prefix_audit.fingerprints.types import Shard, Tally
 from prefix_audit.privacy.names import Namer
 from prefix_audit.redaction.schema import TABLES
 from tests.support import FIXTURES, SHARED, needs_shared, run_process, staged
-from tests.test_privacy import CANARY, planted
+from tests.privacy.test_privacy import CANARY, planted
 
 KEY, OTHER_KEY = "a made-up key, long enough", "another made-up long key"
 # Set after the files are read, or never set in a further pass of a model.

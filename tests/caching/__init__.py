@@ -1,0 +1,1 @@
+"""Threads, cache models and verdicts."""

@@ -1,0 +1,1 @@
+"""Prices, the bill and replayed savings."""

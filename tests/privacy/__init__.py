@@ -1,0 +1,1 @@
+"""No text or private name gets out."""

@@ -1,0 +1,1 @@
+"""Reading captures: formats, dialects, times and counts."""
