@@ -92,9 +92,9 @@ class Tool:
         ]
 
 
-def staged(talk, change, **details):
+def staged(conversation, change, **details):
     """Two healthy requests, and a third after the change."""
-    records = [talk.request(), talk.call().request()]
-    talk.call()
-    change(talk)
-    return [*records, talk.request(**details)]
+    records = [conversation.request(), conversation.call().request()]
+    conversation.call()
+    change(conversation)
+    return [*records, conversation.request(**details)]

@@ -16,14 +16,16 @@ def keys_around(tool, change, *arguments):
 
 
 def append_system(line):
-    def change(talk):
-        talk.system[2] = text(talk.system[2]["text"].partition("\n@")[0] + f"\n@ {line}", marked=True)
+    def change(conversation):
+        conversation.system[2] = text(
+            conversation.system[2]["text"].partition("\n@")[0] + f"\n@ {line}", marked=True
+        )
 
     return change
 
 
-def new_attribution(talk):
-    talk.system[0] = attribution("fff", cch="9c1d2")
+def new_attribution(conversation):
+    conversation.system[0] = attribution("fff", cch="9c1d2")
 
 
 def test_anthropic_request_has_no_illegal_system_role(tool):
@@ -54,28 +56,28 @@ def test_stable_prefix_hash_survives_a_new_attribution_fingerprint(tool):
 
 
 def test_an_added_tool_moves_only_the_tool_hash(tool):
-    assert keys_around(tool, lambda talk: talk.tools.append(make_tool("Write"))) == (
+    assert keys_around(tool, lambda conversation: conversation.tools.append(make_tool("Write"))) == (
         {"tool_schema_hmac"},
         False,
     )
 
 
 def test_shuffled_mcp_servers_keep_the_descriptor_hash(tool):
-    talk = Conversation()
-    talk.tools += server_tools("forecast")
-    first = talk.request()
-    talk.call().tools[5:] = talk.tools[:4:-1]
-    before, after = tool.records([first, talk.request()])
+    conversation = Conversation()
+    conversation.tools += server_tools("forecast")
+    first = conversation.request()
+    conversation.call().tools[5:] = conversation.tools[:4:-1]
+    before, after = tool.records([first, conversation.request()])
     assert before["key"] == after["key"]
 
 
 def test_shuffled_tools_keep_the_canonical_hash(tool):
-    assert keys_around(tool, lambda talk: talk.tools.reverse()) == (set(), True)
+    assert keys_around(tool, lambda conversation: conversation.tools.reverse()) == (set(), True)
 
 
 def test_a_new_parameter_moves_the_tool_hash(tool):
-    def change(talk):
-        talk.tools[1]["input_schema"]["properties"]["timeout"] = {"type": "number"}
+    def change(conversation):
+        conversation.tools[1]["input_schema"]["properties"]["timeout"] = {"type": "number"}
 
     assert keys_around(tool, change) == ({"tool_schema_hmac"}, False)
 
@@ -91,18 +93,18 @@ def test_a_new_parameter_moves_the_tool_hash(tool):
     ],
 )
 def test_dynamic_values_keep_the_stable_hash(tool, before, after):
-    talk = Conversation()
-    append_system(before)(talk)
-    first, second = tool.records(staged(talk, append_system(after)))[1:]
+    conversation = Conversation()
+    append_system(before)(conversation)
+    first, second = tool.records(staged(conversation, append_system(after)))[1:]
     assert first["cache"]["stable_prefix_hmac"] == second["cache"]["stable_prefix_hmac"]
     assert second["cache"]["miss_reason"] == "dynamic_system_value"
 
 
 def test_a_dynamic_block_before_the_breakpoint_lowers_the_score(tool):
-    talk = Conversation()
-    clean = talk.request()
-    append_system("2027-01-04T09:00:00Z")(talk)
-    [healthy], [risky] = tool.records([clean]), tool.records([talk.request()])
+    conversation = Conversation()
+    clean = conversation.request()
+    append_system("2027-01-04T09:00:00Z")(conversation)
+    [healthy], [risky] = tool.records([clean]), tool.records([conversation.request()])
     assert healthy["stability_score"] == 100
     # Two of the three markers come after the line.
     assert risky["score_terms"]["cache_boundary_risk"] == pytest.approx(2 / 3, abs=1e-4)
@@ -134,7 +136,7 @@ def test_attribution_change_is_reported_as_dynamic_attribution_block(tool):
 
 
 def test_reordered_tools_give_no_canonical_diff(tool):
-    result = tool.diff(*staged(Conversation(), lambda talk: talk.tools.reverse())[1:])
+    result = tool.diff(*staged(Conversation(), lambda conversation: conversation.tools.reverse())[1:])
     assert (result["changes"], result["miss_reason"], result["cured_by_stabilizing"]) == (
         [],
         "tool_order_changed",
@@ -143,8 +145,8 @@ def test_reordered_tools_give_no_canonical_diff(tool):
 
 
 def test_diff_locates_a_schema_change_in_its_tool(tool):
-    def change(talk):
-        talk.tools[1]["input_schema"]["properties"]["note"]["type"] = "number"
+    def change(conversation):
+        conversation.tools[1]["input_schema"]["properties"]["note"]["type"] = "number"
 
     [record] = tool.diff(*staged(Conversation(), change)[1:], "--reveal", "names")["changes"]
     assert (record["segment"], record["change_type"], record["metadata"]["tool_name"]) == (
@@ -158,8 +160,8 @@ def test_diff_locates_a_schema_change_in_its_tool(tool):
 
 
 def test_diff_locates_a_claude_md_change_in_project_context(tool):
-    def change(talk):
-        talk.messages[0]["content"][0] = claude_md("Pots are counted one by one.")
+    def change(conversation):
+        conversation.messages[0]["content"][0] = claude_md("Pots are counted one by one.")
 
     [record] = tool.diff(*staged(Conversation(), change)[1:])["changes"]
     assert (record["segment"], record["change_type"]) == ("project_context", "project_context_changed")
@@ -176,11 +178,11 @@ def test_prompt_text_is_never_written_to_disk(tool, scratch_home, monkeypatch):
 
 
 def test_expected_and_actual_hits_are_told_apart(tool):
-    talk = Conversation()
+    conversation = Conversation()
     capture = [
-        talk.request(usage=(3, 7000, 0)),
-        talk.call().request(usage=(3, 7400, 0)),
-        talk.call().request(),
+        conversation.request(usage=(3, 7000, 0)),
+        conversation.call().request(usage=(3, 7400, 0)),
+        conversation.call().request(),
     ]
     _, missed, unrecorded = (record["cache"] for record in tool.records(capture))
     assert (missed["expected_hit"], missed["actual_hit"], missed["miss_reason"]) == (

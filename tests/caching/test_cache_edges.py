@@ -37,44 +37,52 @@ def test_a_slot_serves_no_other_tenant(tool):
 
 
 def test_parallel_calls_and_their_results_are_one_position_each(tool):
-    talk = Conversation()
-    assert tool.reasons([talk.request(), talk.call(count=30).request()]) == ["cold_start", None]
+    conversation = Conversation()
+    assert tool.reasons([conversation.request(), conversation.call(count=30).request()]) == [
+        "cold_start",
+        None,
+    ]
 
 
 def test_a_read_renews_an_entry_that_the_reader_does_not_mark(tool):
-    talk = Conversation()
-    capture = [talk.request(usage=(3, 7000, 0))]
-    talk.call().marker = HOUR
-    capture.append(talk.request(after=200))
-    talk.messages[2:], talk.marker = [], {"type": "ephemeral"}
-    assert tool.last([*capture, talk.ask().request(after=200)])["expected_read_tokens"] == 7000
+    conversation = Conversation()
+    capture = [conversation.request(usage=(3, 7000, 0))]
+    conversation.call().marker = HOUR
+    capture.append(conversation.request(after=200))
+    conversation.messages[2:], conversation.marker = [], {"type": "ephemeral"}
+    assert tool.last([*capture, conversation.ask().request(after=200)])["expected_read_tokens"] == 7000
 
 
 @pytest.mark.parametrize(("survives", "provider"), [("yyn", "anthropic"), ("ynn", "anthropic-compatible")])
 def test_most_reads_decide_whether_a_gateway_strips_the_attribution_block(tool, survives, provider):
-    talk = Conversation()
-    talk.url, stored = GATEWAY, 7000
-    capture = [talk.request(usage=(3, stored, 0))]
+    conversation = Conversation()
+    conversation.url, stored = GATEWAY, 7000
+    capture = [conversation.request(usage=(3, stored, 0))]
     for number, answer in enumerate(survives):
-        talk.call().system[0] = attribution(cch=f"1234{number}")
+        conversation.call().system[0] = attribution(cch=f"1234{number}")
         read, stored = stored * (answer == "y"), stored + 400
-        capture.append(talk.request(usage=(3, stored - read, read)))
+        capture.append(conversation.request(usage=(3, stored - read, read)))
     assert {each["provider"] for each in tool.records(capture)} == {provider}
 
 
 def test_a_predicted_write_is_priced_by_its_markers_lifetime(tool):
-    for talk, rate in ((Conversation(), 5), (hourly(Conversation()), 8)):
-        [record] = tool.records([talk.request()])
+    for conversation, rate in ((Conversation(), 5), (hourly(Conversation()), 8)):
+        [record] = tool.records([conversation.request()])
         assert record["cost_usd"] == pytest.approx(record["tokens"]["total_input"] * rate / 1e6, rel=0.01)
 
 
 def test_a_rebuild_for_an_hour_costs_the_hourly_rate(tool):
-    talk = hourly(Conversation())
-    capture = [talk.request(usage=(3, 7000, 0)), talk.call().request(after=4000, usage=(3, 7400, 0))]
+    conversation = hourly(Conversation())
+    capture = [
+        conversation.request(usage=(3, 7000, 0)),
+        conversation.call().request(after=4000, usage=(3, 7400, 0)),
+    ]
     assert tool.last(capture)["lost_usd"] == pytest.approx(7000 * (8 - 0.2) / 1e6)
 
 
 def test_a_failed_attempt_costs_nothing(tool):
-    talk = Conversation()
-    totals = tool.summary([talk.request(status=529), talk.request(usage=(0, 7000, 0))])["totals"]
+    conversation = Conversation()
+    totals = tool.summary([conversation.request(status=529), conversation.request(usage=(0, 7000, 0))])[
+        "totals"
+    ]
     assert totals["cost_usd"] == pytest.approx((7000 * 5 + 140 * 20) / 1e6)

@@ -10,32 +10,36 @@ HOUR = {"type": "ephemeral", "ttl": "1h"}
 THOUGHT = {"type": "thinking", "thinking": prose("thought", 6), "signature": "c2ln"}
 
 
-def hourly(talk):
-    talk.marker = HOUR
-    for block in talk.system[1:]:
+def hourly(conversation):
+    conversation.marker = HOUR
+    for block in conversation.system[1:]:
         block["cache_control"] = HOUR
-    return talk
+    return conversation
 
 
 CHANGES = {
-    "tool_added": lambda talk: talk.tools.append(make_tool("Write")),
-    "tool_removed": lambda talk: (
-        talk.tools[4].update(name="ARead") or talk.tools.insert(0, talk.tools.pop(4))
+    "tool_added": lambda conversation: conversation.tools.append(make_tool("Write")),
+    "tool_removed": lambda conversation: (
+        conversation.tools[4].update(name="ARead") or conversation.tools.insert(0, conversation.tools.pop(4))
     ),
-    "tool_changed": lambda talk: talk.tools[2].update(description="Edits."),
-    "system_changed": lambda talk: talk.system[2].update(text=talk.system[2]["text"] + "\nBe brief."),
-    "whitespace_changed": lambda talk: talk.system[2].update(
-        text=talk.system[2]["text"].replace("\n", "\r\n")
+    "tool_changed": lambda conversation: conversation.tools[2].update(description="Edits."),
+    "system_changed": lambda conversation: conversation.system[2].update(
+        text=conversation.system[2]["text"] + "\nBe brief."
     ),
-    "environment_changed": lambda talk: talk.messages[1].update(
+    "whitespace_changed": lambda conversation: conversation.system[2].update(
+        text=conversation.system[2]["text"].replace("\n", "\r\n")
+    ),
+    "environment_changed": lambda conversation: conversation.messages[1].update(
         content=[text(surroundings(date="2027-01-05"))]
     ),
-    "injected_context_changed": lambda talk: talk.messages[1].update(
+    "injected_context_changed": lambda conversation: conversation.messages[1].update(
         content=[text(surroundings(skills="- other"))]
     ),
-    "history_changed": lambda talk: talk.messages[3]["content"][0].update(content="[cleared]"),
-    "model_changed": lambda talk: setattr(talk, "model", "claude-sonnet-5-5"),
-    "parameter_changed": lambda talk: talk.settings.update(tool_choice={"type": "any"}),
+    "history_changed": lambda conversation: conversation.messages[3]["content"][0].update(
+        content="[cleared]"
+    ),
+    "model_changed": lambda conversation: setattr(conversation, "model", "claude-sonnet-5-5"),
+    "parameter_changed": lambda conversation: conversation.settings.update(tool_choice={"type": "any"}),
 }
 
 
@@ -48,21 +52,25 @@ def test_each_change_is_named_and_avoidable(tool, code):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda talk: talk.messages[1].update(content=talk.messages[1]["content"][0]["text"]),
-        lambda talk: talk.messages[3]["content"].__setitem__(
-            0, dict(reversed(talk.messages[3]["content"][0].items()))
+        lambda conversation: conversation.messages[1].update(
+            content=conversation.messages[1]["content"][0]["text"]
         ),
-        lambda talk: talk.tools.insert(2, make_tool("mcp__x__y") | {"defer_loading": True}),
-        lambda talk: talk.settings.update(max_tokens=5, temperature=1, tool_choice={"type": "auto"}),
-        lambda talk: talk.settings.update(output_config={"effort": "medium"}),
-        lambda talk: (
-            talk.settings.update(output_config={"effort": "low"})
-            or talk.messages.append(
+        lambda conversation: conversation.messages[3]["content"].__setitem__(
+            0, dict(reversed(conversation.messages[3]["content"][0].items()))
+        ),
+        lambda conversation: conversation.tools.insert(2, make_tool("mcp__x__y") | {"defer_loading": True}),
+        lambda conversation: conversation.settings.update(
+            max_tokens=5, temperature=1, tool_choice={"type": "auto"}
+        ),
+        lambda conversation: conversation.settings.update(output_config={"effort": "medium"}),
+        lambda conversation: (
+            conversation.settings.update(output_config={"effort": "low"})
+            or conversation.messages.append(
                 {"role": "system", "content": [text("Go.")], "output_config": {"effort": "low"}}
             )
         ),
-        lambda talk: talk.headers.update({"anthropic-beta": "something-new"}),
-        lambda talk: talk.system.__setitem__(0, attribution("fff")),
+        lambda conversation: conversation.headers.update({"anthropic-beta": "something-new"}),
+        lambda conversation: conversation.system.__setitem__(0, attribution("fff")),
     ],
     ids=[
         "string content",
@@ -83,8 +91,8 @@ def test_the_first_change_wins_and_hides_the_rest(tool):
     cache = tool.last(
         staged(
             Conversation(),
-            lambda talk: [
-                CHANGES[code](talk) for code in ("history_changed", "system_changed", "tool_added")
+            lambda conversation: [
+                CHANGES[code](conversation) for code in ("history_changed", "system_changed", "tool_added")
             ],
         )
     )
@@ -96,7 +104,8 @@ def test_the_first_change_wins_and_hides_the_rest(tool):
 
 def test_the_order_of_tools_and_system_is_the_backends_own(tool):
     capture = staged(
-        Conversation(), lambda talk: [CHANGES[code](talk) for code in ("system_changed", "tool_added")]
+        Conversation(),
+        lambda conversation: [CHANGES[code](conversation) for code in ("system_changed", "tool_added")],
     )
     assert tool.reasons(capture, "--provider", "vllm")[-1] == "system_changed"
 
@@ -106,15 +115,15 @@ def test_the_order_of_tools_and_system_is_the_backends_own(tool):
     [(False, 299, None), (False, 301, "ttl_expired"), (True, 3599, None), (True, 3601, "ttl_expired")],
 )
 def test_ttl(tool, is_hourly, pause, reason):
-    talk = hourly(Conversation()) if is_hourly else Conversation()
-    assert tool.reasons([talk.request(), talk.call().request(after=pause)])[-1] == reason
+    conversation = hourly(Conversation()) if is_hourly else Conversation()
+    assert tool.reasons([conversation.request(), conversation.call().request(after=pause)])[-1] == reason
 
 
 def test_reads_renew_earlier_entries_along_the_prefix(tool):
-    talk = Conversation()
-    capture = [talk.request(), *(talk.call().request(after=200) for _ in range(4))]
-    del talk.messages[2:]
-    assert tool.reasons([*capture, talk.ask("Start over.").request()])[-1] is None
+    conversation = Conversation()
+    capture = [conversation.request(), *(conversation.call().request(after=200) for _ in range(4))]
+    del conversation.messages[2:]
+    assert tool.reasons([*capture, conversation.ask("Start over.").request()])[-1] is None
 
 
 def test_a_change_after_expiry_is_not_avoidable(tool):
@@ -131,13 +140,13 @@ def test_an_hour_marker_after_a_five_minute_entry_predicts_no_miss(tool):
 
 
 def test_an_hour_entry_does_not_keep_the_five_minute_one_beneath_it_alive(tool):
-    talk = Conversation()
-    capture = [talk.request()]
-    talk.call().marker = HOUR
-    capture += [talk.request(), talk.request(after=1000)]
-    del talk.messages[2:]
-    talk.marker = {"type": "ephemeral"}
-    opening = tool.records([*capture, talk.request()])[-1]
+    conversation = Conversation()
+    capture = [conversation.request()]
+    conversation.call().marker = HOUR
+    capture += [conversation.request(), conversation.request(after=1000)]
+    del conversation.messages[2:]
+    conversation.marker = {"type": "ephemeral"}
+    opening = tool.records([*capture, conversation.request()])[-1]
     assert (
         opening["cache"]["expected_read_tokens"] < tool.records(capture)[1]["cache"]["expected_read_tokens"]
     )
@@ -154,17 +163,18 @@ def test_an_hour_entry_does_not_keep_the_five_minute_one_beneath_it_alive(tool):
 )
 def test_only_a_models_default_effort_equals_none(tool, model, effort, reason):
     capture = staged(
-        Conversation(model=model), lambda talk: talk.settings.update(output_config={"effort": effort})
+        Conversation(model=model),
+        lambda conversation: conversation.settings.update(output_config={"effort": effort}),
     )
     assert tool.reasons(capture)[-1] == reason
 
 
 def test_entering_fast_mode_keeps_the_tools_and_leaving_it_predicts_no_miss(tool):
-    talk = Conversation()
-    talk.tools[-1]["cache_control"] = {"type": "ephemeral"}
-    capture = staged(talk, lambda talk: talk.settings.update(speed="fast"))
-    del talk.call().settings["speed"]
-    *_, entering, leaving = tool.records([*capture, talk.request()])
+    conversation = Conversation()
+    conversation.tools[-1]["cache_control"] = {"type": "ephemeral"}
+    capture = staged(conversation, lambda conversation: conversation.settings.update(speed="fast"))
+    del conversation.call().settings["speed"]
+    *_, entering, leaving = tool.records([*capture, conversation.request()])
     assert entering["cache"]["first_change"]["path"] == "speed"
     assert 0 < entering["cache"]["expected_read_tokens"] < entering["tokens"]["total_input"] * 0.8
     assert leaving["cache"]["miss_reason"] is None
@@ -172,19 +182,19 @@ def test_entering_fast_mode_keeps_the_tools_and_leaving_it_predicts_no_miss(tool
 
 @pytest.mark.parametrize(("blocks", "reason"), [(19, None), (20, "lookback_exceeded")])
 def test_the_lookback_is_twenty_positions(tool, blocks, reason):
-    talk = Conversation()
-    first = talk.request()
-    talk.ask().messages[-1]["content"] += [text(f"Part {number}.") for number in range(blocks - 2)]
-    assert tool.reasons([first, talk.request()])[-1] == reason
+    conversation = Conversation()
+    first = conversation.request()
+    conversation.ask().messages[-1]["content"] += [text(f"Part {number}.") for number in range(blocks - 2)]
+    assert tool.reasons([first, conversation.request()])[-1] == reason
 
 
 @pytest.mark.parametrize(
     ("model", "reason"), [("claude-haiku-4-5", "below_minimum"), ("claude-sonnet-4-5", None)]
 )
 def test_the_minimum_depends_on_the_model(tool, model, reason):
-    talk = Conversation(model=model)
-    talk.tools, talk.messages = [], talk.messages[:1]
-    assert tool.reasons([talk.request(), talk.ask().request()])[-1] == reason
+    conversation = Conversation(model=model)
+    conversation.tools, conversation.messages = [], conversation.messages[:1]
+    assert tool.reasons([conversation.request(), conversation.ask().request()])[-1] == reason
 
 
 def test_an_entry_is_unreadable_until_its_writer_answers(tool):
@@ -199,18 +209,25 @@ def test_an_entry_is_unreadable_until_its_writer_answers(tool):
     ("model", "reason"), [("claude-sonnet-4-5", "thinking_dropped"), ("claude-sonnet-4-6", None)]
 )
 def test_older_models_drop_thinking_at_a_new_prompt(tool, model, reason):
-    talk = Conversation(model=model)
-    talk.messages, talk.settings["thinking"] = talk.messages[:1], {"type": "enabled", "budget_tokens": 2000}
-    first = talk.request()
-    talk.call().messages[1]["content"].insert(0, THOUGHT)
-    assert tool.reasons([first, talk.request(), talk.ask().request()]) == ["cold_start", None, reason]
+    conversation = Conversation(model=model)
+    conversation.messages, conversation.settings["thinking"] = (
+        conversation.messages[:1],
+        {"type": "enabled", "budget_tokens": 2000},
+    )
+    first = conversation.request()
+    conversation.call().messages[1]["content"].insert(0, THOUGHT)
+    assert tool.reasons([first, conversation.request(), conversation.ask().request()]) == [
+        "cold_start",
+        None,
+        reason,
+    ]
 
 
 def test_between_conversations_only_noise_is_avoidable(tool):
     def second(change):
-        talk = Conversation(name="b")
-        change(talk)
-        cache = tool.last([Conversation().request(), talk.request(after=20)])
+        conversation = Conversation(name="b")
+        change(conversation)
+        cache = tool.last([Conversation().request(), conversation.request(after=20)])
         return cache["miss_reason"], cache["avoidable"]
 
     assert second(CHANGES["environment_changed"]) == ("environment_changed", False)
@@ -218,10 +235,10 @@ def test_between_conversations_only_noise_is_avoidable(tool):
 
 
 def test_loss_is_the_shortfall_at_the_write_rate_less_the_read_rate(tool):
-    talk = Conversation()
-    first = talk.request(usage=(3, 10_000, 0))
-    CHANGES["system_changed"](talk.call())
-    cache = tool.last([first, talk.request(usage=(3, 6_500, 4_000))])
+    conversation = Conversation()
+    first = conversation.request(usage=(3, 10_000, 0))
+    CHANGES["system_changed"](conversation.call())
+    cache = tool.last([first, conversation.request(usage=(3, 6_500, 4_000))])
     # Opus 5.5: $4 a million, written at 1.25 times and read at 0.05 times.
     assert (cache["lost_tokens"], cache["lost_usd"]) == (6000, pytest.approx(6000 * (5 - 0.2) / 1e6))
 
@@ -235,9 +252,12 @@ def test_an_unknown_price_is_unknown_until_configured(tool):
 
 
 def test_a_predicted_miss_that_the_provider_served_is_no_miss(tool):
-    talk = Conversation()
+    conversation = Conversation()
     cache = tool.last(
-        [talk.request(usage=(3, 7000, 0)), talk.call().request(after=400, usage=(3, 400, 7000))]
+        [
+            conversation.request(usage=(3, 7000, 0)),
+            conversation.call().request(after=400, usage=(3, 400, 7000)),
+        ]
     )
     assert (cache["expected_hit"], cache["actual_hit"], cache["miss_reason"], cache["lost_tokens"]) == (
         False,
@@ -249,9 +269,9 @@ def test_a_predicted_miss_that_the_provider_served_is_no_miss(tool):
 
 @pytest.mark.parametrize("own_usage", [None, (3, 400, 7001), (3, 90_000, 0)])
 def test_the_predicted_read_is_exact_and_ignores_the_requests_own_usage(tool, own_usage):
-    talk = Conversation()
+    conversation = Conversation()
     assert (
-        tool.last([talk.request(usage=(3, 7001, 0)), talk.call().request(usage=own_usage)])[
+        tool.last([conversation.request(usage=(3, 7001, 0)), conversation.call().request(usage=own_usage)])[
             "expected_read_tokens"
         ]
         == 7001
@@ -259,11 +279,11 @@ def test_the_predicted_read_is_exact_and_ignores_the_requests_own_usage(tool, ow
 
 
 def behind_a_gateway(first_usage=None, second_usage=None):
-    talk = Conversation()
-    talk.url = GATEWAY
-    first = talk.request(usage=first_usage)
-    talk.call().system[0] = attribution(cch="12345")
-    return [first, talk.request(usage=second_usage)]
+    conversation = Conversation()
+    conversation.url = GATEWAY
+    first = conversation.request(usage=first_usage)
+    conversation.call().system[0] = attribution(cch="12345")
+    return [first, conversation.request(usage=second_usage)]
 
 
 def test_an_unknown_destination_makes_the_attribution_miss_conditional(tool):
@@ -294,17 +314,19 @@ def test_the_records_own_provider_outranks_its_url(tool):
 def test_scope_keeps_tenants_apart(tool):
     capture = []
     for number, tenant in enumerate(("acme", "globex")):
-        talk = Conversation(name=tenant)
-        talk.headers["X-Tenant"] = tenant
-        capture.append(talk.request(after=20 * number))
+        conversation = Conversation(name=tenant)
+        conversation.headers["X-Tenant"] = tenant
+        capture.append(conversation.request(after=20 * number))
     assert tool.reasons(capture) == ["cold_start", None]
     assert tool.reasons(capture, "--scope", "x-tenant") == ["cold_start", "cold_start"]
 
 
 @pytest.mark.parametrize(("provider", "block"), [("vllm", 64), ("openai", 128), ("sglang", 1)])
 def test_automatic_caches_serve_whole_blocks(tool, provider, block):
-    talk = Conversation(model="gpt-5.2")
-    cache = tool.last([talk.request(usage=(7001, 0, 0)), talk.call().request()], "--provider", provider)
+    conversation = Conversation(model="gpt-5.2")
+    cache = tool.last(
+        [conversation.request(usage=(7001, 0, 0)), conversation.call().request()], "--provider", provider
+    )
     assert (cache["expected_read_tokens"], cache["miss_reason"]) == (7001 // block * block, None)
 
 
@@ -324,12 +346,14 @@ def test_capacity_evicts_the_tail_of_the_oldest_prompt(tool):
 
 def test_deepseek_serves_a_common_prefix_only_once_two_requests_showed_it(tool):
     capture = [Conversation(prompt, prompt, "deepseek-chat") for prompt in "BCD"]
-    for talk in capture:
-        del talk.system[0]
-        talk.session = capture[0].session
+    for conversation in capture:
+        del conversation.system[0]
+        conversation.session = capture[0].session
     reads = [
         each["cache"]["expected_read_tokens"]
-        for each in tool.records([talk.request() for talk in capture], "--provider", "deepseek")
+        for each in tool.records(
+            [conversation.request() for conversation in capture], "--provider", "deepseek"
+        )
     ]
     assert reads[:2] == [0, 0]
     assert reads[2] > 3000
@@ -338,7 +362,7 @@ def test_deepseek_serves_a_common_prefix_only_once_two_requests_showed_it(tool):
 def test_a_hoisting_template_breaks_on_each_system_message(tool):
     capture = staged(
         Conversation(model="qwen3.5"),
-        lambda talk: talk.messages.append({"role": "system", "content": [text("Plan.")]}),
+        lambda conversation: conversation.messages.append({"role": "system", "content": [text("Plan.")]}),
     )
     assert tool.reasons(capture, "--provider", "vllm")[-1] == "system_message_hoisted"
     assert tool.reasons(capture, "--provider", "sglang")[-1] is None

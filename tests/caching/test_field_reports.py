@@ -36,8 +36,8 @@ def test_3_an_old_vllm_refuses_the_system_role(tool):
 
 
 def test_4_five_markers_are_listed(tool):
-    talk = Conversation().ask().ask()
-    for message in talk.messages[::3]:
+    conversation = Conversation().ask().ask()
+    for message in conversation.messages[::3]:
         message["content"][-1]["cache_control"] = MARKER
     paths = [
         "system[1]",
@@ -46,23 +46,27 @@ def test_4_five_markers_are_listed(tool):
         "messages[3].content[0]",
         "messages[5].content[0]",
     ]
-    assert tool.findings([talk.request()]) == [("too_many_breakpoints", path) for path in paths]
+    assert tool.findings([conversation.request()]) == [("too_many_breakpoints", path) for path in paths]
 
 
 def test_5_a_marker_on_a_deferred_tool(tool):
-    talk = Conversation()
-    talk.tools[6] |= {"defer_loading": True, "cache_control": MARKER}
-    assert tool.findings([talk.request()]) == [("breakpoint_not_allowed", "tools[6]")]
+    conversation = Conversation()
+    conversation.tools[6] |= {"defer_loading": True, "cache_control": MARKER}
+    assert tool.findings([conversation.request()]) == [("breakpoint_not_allowed", "tools[6]")]
 
 
 def test_6_bedrock_refuses_a_top_level_marker(tool):
-    talk = Conversation()
-    talk.system, talk.marker, talk.settings["cache_control"] = talk.system[1:], None, MARKER
-    assert tool.findings([talk.request()], "--provider", "bedrock") == [
+    conversation = Conversation()
+    conversation.system, conversation.marker, conversation.settings["cache_control"] = (
+        conversation.system[1:],
+        None,
+        MARKER,
+    )
+    assert tool.findings([conversation.request()], "--provider", "bedrock") == [
         ("breakpoint_not_allowed", "cache_control")
     ]
-    assert tool.findings([talk.request()], "--provider", "anthropic") == []
-    [body] = tool.stabilized([talk.request()], "--to", "bedrock")
+    assert tool.findings([conversation.request()], "--provider", "anthropic") == []
+    [body] = tool.stabilized([conversation.request()], "--to", "bedrock")
     assert "cache_control" not in body
     assert body["messages"][-1]["content"][-1]["cache_control"] == MARKER
 
@@ -79,9 +83,11 @@ def test_7_the_prompt_hash_splits_sessions(tool, provider, reason):
 
 
 def changing_cch(model="tiny"):
-    talk = Conversation(model=model)
-    talk.system[0] = attribution(cch="36ee5")
-    return staged(talk, lambda talk: talk.system.__setitem__(0, attribution(cch="0aaa9")))
+    conversation = Conversation(model=model)
+    conversation.system[0] = attribution(cch="36ee5")
+    return staged(
+        conversation, lambda conversation: conversation.system.__setitem__(0, attribution(cch="0aaa9"))
+    )
 
 
 def test_8_a_changing_cch_loses_everything(tool):
@@ -101,11 +107,13 @@ def test_9_tools_rendered_first_are_still_read(tool):
 
 
 def test_10_a_server_drops_and_returns(tool):
-    talk = Conversation()
-    tools = talk.tools
-    capture = staged(talk, lambda talk: setattr(talk.call(sentences=99), "tools", tools[:5]))
-    talk.call().tools = tools
-    first, second, dropped, back = tool.records([*capture, talk.request()], "--reveal", "names")
+    conversation = Conversation()
+    tools = conversation.tools
+    capture = staged(
+        conversation, lambda conversation: setattr(conversation.call(sentences=99), "tools", tools[:5])
+    )
+    conversation.call().tools = tools
+    first, second, dropped, back = tool.records([*capture, conversation.request()], "--reveal", "names")
     assert [each["cache"]["miss_reason"] for each in (dropped, back)] == ["tool_removed", "tool_added"]
     assert dropped["cache"]["first_change"]["segment"] == "mcp.stockroom"
     # It still reads the entry from before the server dropped.
@@ -117,7 +125,7 @@ def test_10_a_server_drops_and_returns(tool):
 
 
 def test_11_injected_tools_in_another_order(tool):
-    cache = tool.last(staged(Conversation(), lambda talk: talk.tools.reverse()))
+    cache = tool.last(staged(Conversation(), lambda conversation: conversation.tools.reverse()))
     assert (cache["miss_reason"], cache["further_causes"], cache["changed_segments"]) == (
         "tool_order_changed",
         [],
@@ -126,8 +134,8 @@ def test_11_injected_tools_in_another_order(tool):
 
 
 def test_12_only_key_order_changed(tool):
-    def change(talk):
-        schema = talk.tools[0]["input_schema"]
+    def change(conversation):
+        schema = conversation.tools[0]["input_schema"]
         schema["properties"] = dict(reversed(schema["properties"].items()))
 
     assert tool.reasons(staged(Conversation(), change))[-1] == "key_order_changed"
@@ -135,8 +143,8 @@ def test_12_only_key_order_changed(tool):
 
 @pytest.mark.parametrize(("provider", "is_hinted"), [("vertex", True), ("anthropic", False)])
 def test_13_top_level_key_order_is_only_a_hint(tool, provider, is_hinted):
-    talk = Conversation().call()
-    capture = [talk.request(usage=(3, 7000, 0)), talk.call().request(usage=(3, 7400, 0))]
+    conversation = Conversation().call()
+    capture = [conversation.request(usage=(3, 7000, 0)), conversation.call().request(usage=(3, 7400, 0))]
     assert tool.reasons(capture, "--provider", provider)[-1] == "provider_side"
     assert (
         ("messages_before_prefix", "messages") in tool.findings(capture, "--provider", provider)
@@ -145,10 +153,15 @@ def test_13_top_level_key_order_is_only_a_hint(tool, provider, is_hinted):
 
 
 def test_14_git_status_in_the_system_prompt(tool):
-    talk = Conversation()
-    talk.system[2]["text"] += "\n\ngitStatus: now\nStatus:\n(clean)"
+    conversation = Conversation()
+    conversation.system[2]["text"] += "\n\ngitStatus: now\nStatus:\n(clean)"
     record = tool.records(
-        staged(talk, lambda talk: talk.system[2].update(text=talk.system[2]["text"] + "\n?? new.py"))
+        staged(
+            conversation,
+            lambda conversation: conversation.system[2].update(
+                text=conversation.system[2]["text"] + "\n?? new.py"
+            ),
+        )
     )[-1]
     assert record["cache"]["miss_reason"] == "environment_changed"
     assert record["cache"]["first_change"] == {"path": "system[2]", "segment": "project_context.git_status"}
@@ -159,24 +172,24 @@ def test_14_git_status_in_the_system_prompt(tool):
 
 
 def test_15_a_system_message_hoisted_downstream(tool):
-    talk = Conversation(model="qwen3-coder")
-    first = talk.call().request(usage=(6000, 0, 0))
-    talk.call().messages.append({"role": "system", "content": [text("Plan mode is on.")]})
-    cache = tool.last([first, talk.request(usage=(5400, 0, 1000))], "--provider", "local")
+    conversation = Conversation(model="qwen3-coder")
+    first = conversation.call().request(usage=(6000, 0, 0))
+    conversation.call().messages.append({"role": "system", "content": [text("Plan mode is on.")]})
+    cache = tool.last([first, conversation.request(usage=(5400, 0, 1000))], "--provider", "local")
     assert (cache["miss_reason"], cache["expected_hit"]) == ("system_message_hoisted", True)
 
 
 def test_16_a_reminder_moves_on_resume(tool):
-    talk, skills = Conversation(), reminder("The following skills are available:\n- sowing")
-    talk.messages[0]["content"].insert(1, skills)
+    conversation, skills = Conversation(), reminder("The following skills are available:\n- sowing")
+    conversation.messages[0]["content"].insert(1, skills)
 
-    def resume(talk):
-        opening = talk.messages[0]["content"]
+    def resume(conversation):
+        opening = conversation.messages[0]["content"]
         opening.remove(skills)
         opening[0]["text"] += "\n"
-        talk.ask().messages[-1]["content"].insert(0, skills)
+        conversation.ask().messages[-1]["content"].insert(0, skills)
 
-    cache = tool.last(staged(talk, resume))
+    cache = tool.last(staged(conversation, resume))
     assert (cache["miss_reason"], cache["further_causes"]) == (
         "whitespace_changed",
         ["injected_context_changed"],
@@ -185,9 +198,11 @@ def test_16_a_reminder_moves_on_resume(tool):
 
 
 def test_17_hook_context_is_rewritten(tool):
-    talk = Conversation().call()
-    talk.messages[3]["content"].append(reminder("PostToolUse:Read hook additional context: lint passed"))
-    cache = tool.last(staged(talk, lambda talk: talk.messages[3]["content"].pop()))
+    conversation = Conversation().call()
+    conversation.messages[3]["content"].append(
+        reminder("PostToolUse:Read hook additional context: lint passed")
+    )
+    cache = tool.last(staged(conversation, lambda conversation: conversation.messages[3]["content"].pop()))
     assert (cache["miss_reason"], cache["first_change"]["path"]) == (
         "injected_context_changed",
         "messages[3].content[1]",
@@ -196,11 +211,13 @@ def test_17_hook_context_is_rewritten(tool):
 
 
 def test_18_a_mode_reminder_follows_the_newest_message(tool):
-    talk, mode = Conversation(model="tiny").ask(), "\n<system-reminder>Plan only.</system-reminder>"
-    talk.messages[3]["content"][0]["text"] += mode
-    first = talk.request()
-    talk.messages[3]["content"][0]["text"] = "And the thyme?"
-    before, after = tool.records([first, talk.ask("Go on." + mode).request()], "--provider", "llama.cpp")
+    conversation, mode = Conversation(model="tiny").ask(), "\n<system-reminder>Plan only.</system-reminder>"
+    conversation.messages[3]["content"][0]["text"] += mode
+    first = conversation.request()
+    conversation.messages[3]["content"][0]["text"] = "And the thyme?"
+    before, after = tool.records(
+        [first, conversation.ask("Go on." + mode).request()], "--provider", "llama.cpp"
+    )
     assert (after["previous"]["line"], after["cache"]["miss_reason"]) == (1, "history_changed")
     assert after["cache"]["first_change"]["path"] == "messages[3].content[0]"
     assert 0 < before["tokens"]["total_input"] - after["cache"]["expected_read_tokens"] < 60
@@ -208,19 +225,19 @@ def test_18_a_mode_reminder_follows_the_newest_message(tool):
 
 def test_19_siblings_share_an_unmarked_opening(tool):
     siblings = [Conversation(prompt, prompt) for prompt in ("Check bench one.", "Check bench two.")]
-    for talk in siblings:
-        talk.messages = talk.messages[:1]
-        talk.messages[0]["content"].insert(1, reminder(prose("context", 200)))
+    for conversation in siblings:
+        conversation.messages = conversation.messages[:1]
+        conversation.messages[0]["content"].insert(1, reminder(prose("context", 200)))
     capture = [siblings[0].request(), siblings[1].request(after=20)]
     assert tool.reasons(capture) == ["cold_start", "cold_start"]
     assert tool.findings(capture) == [("shared_prefix_unmarked", "messages[0].content[1]")]
 
 
 def test_20_effort_changes_and_comes_back(tool):
-    talk, capture = Conversation(model="claude-opus-4-8"), []
+    conversation, capture = Conversation(model="claude-opus-4-8"), []
     for effort in ("low", "max", "low"):
-        talk.settings["output_config"] = {"effort": effort}
-        capture.append(talk.call().request())
+        conversation.settings["output_config"] = {"effort": effort}
+        capture.append(conversation.call().request())
     first, changed, back = tool.records(capture)
     assert changed["cache"]["miss_reason"] == "parameter_changed"
     assert changed["cache"]["first_change"]["path"] == "output_config.effort"
@@ -229,25 +246,28 @@ def test_20_effort_changes_and_comes_back(tool):
 
 @pytest.mark.parametrize(("calls", "texts", "reason"), [(10, 2, None), (6, 17, "lookback_exceeded")])
 def test_21_runs_of_calls_count_once_in_the_lookback(tool, calls, texts, reason):
-    talk = Conversation()
-    first = talk.request()
-    talk.call(count=calls, sentences=1).messages[-1]["content"] += [
+    conversation = Conversation()
+    first = conversation.request()
+    conversation.call(count=calls, sentences=1).messages[-1]["content"] += [
         text(f"Note {number}.") for number in range(texts)
     ]
-    assert tool.reasons([first, talk.request()])[-1] == reason
+    assert tool.reasons([first, conversation.request()])[-1] == reason
 
 
 def test_22_a_write_at_a_system_message_is_not_read(tool):
-    talk = Conversation()
-    capture = [talk.request(usage=(3, 7000, 0)), talk.ask().request(usage=(3, 1500, 5600))]
+    conversation = Conversation()
+    capture = [conversation.request(usage=(3, 7000, 0)), conversation.ask().request(usage=(3, 1500, 5600))]
     assert tool.reasons(capture)[-1] == "provider_side"
     assert tool.findings(capture) == [("marker_on_system_message", "messages[1].content[0]")]
 
 
 def test_23_no_markers_at_all(tool):
-    talk = Conversation()
-    talk.marker, talk.system = None, [text(block["text"]) for block in talk.system]
-    assert tool.reasons([talk.request(), talk.call().request()]) == ["cold_start", "no_breakpoint"]
+    conversation = Conversation()
+    conversation.marker, conversation.system = None, [text(block["text"]) for block in conversation.system]
+    assert tool.reasons([conversation.request(), conversation.call().request()]) == [
+        "cold_start",
+        "no_breakpoint",
+    ]
 
 
 def test_24_sessions_share_one_cache_key(tool):
@@ -266,8 +286,8 @@ def test_24_sessions_share_one_cache_key(tool):
 
 
 def test_control_an_unchanged_attribution_block_is_not_blamed(tool):
-    talk = Conversation()
-    records = tool.records([talk.request(), talk.call().request()], "--provider", "local")
+    conversation = Conversation()
+    records = tool.records([conversation.request(), conversation.call().request()], "--provider", "local")
     assert [(each["cache"]["miss_reason"], each["stability_score"]) for each in records] == [
         ("cold_start", 100),
         (None, 100),
@@ -275,11 +295,11 @@ def test_control_an_unchanged_attribution_block_is_not_blamed(tool):
 
 
 def test_control_zero_writes_from_a_translating_gateway_are_no_miss(tool):
-    talk = Conversation(model="gpt-5.2")
-    talk.url, talk.tools = GATEWAY, talk.tools + server_tools("forecast")
+    conversation = Conversation(model="gpt-5.2")
+    conversation.url, conversation.tools = GATEWAY, conversation.tools + server_tools("forecast")
     capture = [
-        talk.request(usage=(7000, 0, 0)),
-        talk.call().request(usage=(488, 0, 6912)),
-        talk.call().request(usage=(504, 0, 7296)),
+        conversation.request(usage=(7000, 0, 0)),
+        conversation.call().request(usage=(488, 0, 6912)),
+        conversation.call().request(usage=(504, 0, 7296)),
     ]
     assert tool.reasons(capture) == ["cold_start", None, None]

@@ -53,7 +53,7 @@ class Backend:
         )
         return self
 
-    def talk(self, *pauses, **details):
+    def conversation(self, *pauses, **details):
         for turns, pause in enumerate((5, *pauses), 1):
             self.ask(turns, pause, **details)
         return self
@@ -80,7 +80,7 @@ def edited(backend):
 
 
 def pausing(backend):
-    return backend.talk(*[5, 200, 5, 5, 500] * 3)
+    return backend.conversation(*[5, 200, 5, 5, 500] * 3)
 
 
 def moving(backend):
@@ -92,15 +92,21 @@ def moving(backend):
 LESSONS = {
     "tools first": (lambda: fingerprinted(Backend(model="qwen3", tools_first=True)), {"tools_first": True}),
     "system first": (lambda: edited(Backend(OPENAI, "gpt-5", block=128)), {"tools_first": False}),
-    "block": (lambda: Backend(block=208).talk(5, 5, 5, 5), {"block_tokens": 208}),
+    "block": (lambda: Backend(block=208).conversation(5, 5, 5, 5), {"block_tokens": 208}),
     "short life": (lambda: pausing(Backend(ttl=300)), {"ttl_seconds": 300}),
-    "long life": (lambda: Backend(OPENAI, "gpt-5", block=128).talk(5, 2500, 5, 2500), {"ttl_seconds": 3600}),
+    "long life": (
+        lambda: Backend(OPENAI, "gpt-5", block=128).conversation(5, 2500, 5, 2500),
+        {"ttl_seconds": 3600},
+    ),
     "stripped": (
         lambda: fingerprinted(Backend("https://api.z.ai/v1/chat/completions", tools_first=True, strips=True)),
         {"attribution": "stripped"},
     ),
     "stripped by a gateway": (lambda: fingerprinted(Backend(strips=True)), {"attribution": "stripped"}),
-    "no markers needed": (lambda: Backend(model="claude-sonnet-4-5").talk(5, 5, 5), {"cache": "prefix"}),
+    "no markers needed": (
+        lambda: Backend(model="claude-sonnet-4-5").conversation(5, 5, 5),
+        {"cache": "prefix"},
+    ),
     "routes": (lambda: moving(Backend()), {"routes_share_cache": False}),
 }
 
@@ -132,7 +138,7 @@ def test_a_healthy_capture_teaches_nothing(tool):
 
 
 def test_one_miss_after_a_pause_is_no_lifetime(tool):
-    backend = Backend(ttl=300).talk(*[5] * 60, 500, 5)
+    backend = Backend(ttl=300).conversation(*[5] * 60, 500, 5)
     assert (learned(tool, backend), tool.reasons(backend.capture)[-2]) == ({}, "provider_side")
 
 
@@ -145,14 +151,14 @@ def test_a_backend_that_often_misses_is_not_excused_by_a_lifetime(tool):
 
 
 def test_a_backend_that_never_reads_is_not_excused_by_a_lifetime(tool):
-    assert learned(tool, Backend().talk(*[500] * 12, forgets=True)) == {}
+    assert learned(tool, Backend().conversation(*[500] * 12, forgets=True)) == {}
 
 
 def test_a_rule_that_fits_the_sample_is_dropped_if_the_rest_of_the_capture_refutes_it(tool):
     backend = pausing(Backend(ttl=300))
     backend.ttl = 1e9
     for topic in range(50):
-        backend.talk(5, 500, 5, topic=f"bed {topic}")
+        backend.conversation(5, 500, 5, topic=f"bed {topic}")
     assert learned(tool, backend) == {}
     assert tool.reasons(backend.capture).count("provider_side") == 3
 
@@ -169,9 +175,9 @@ def test_a_rule_that_only_the_samples_gaps_suggest_is_dropped(tool):
 def test_a_rule_is_learned_from_the_end_of_a_long_capture(tool):
     backend = Backend(ttl=300)
     for topic in range(70):
-        backend.talk(5, 5, topic=f"bed {topic}")
+        backend.conversation(5, 5, topic=f"bed {topic}")
     for topic in "xyz":
-        backend.talk(5, 5, 500, 5, topic=topic)
+        backend.conversation(5, 5, 500, 5, topic=topic)
     assert learned(tool, backend) == {"ttl_seconds": 300}
 
 
@@ -183,7 +189,7 @@ def test_what_the_user_set_is_not_learned(tool):
 
 @pytest.mark.parametrize("block", [128, 256, 512, 1024])
 def test_rounding_is_no_miss_even_in_a_single_read(tool, block):
-    assert tool.reasons(Backend(block=block).talk(5).capture) == ["cold_start", None]
+    assert tool.reasons(Backend(block=block).conversation(5).capture) == ["cold_start", None]
 
 
 def test_a_private_models_name_stays_out_of_the_table(tool):

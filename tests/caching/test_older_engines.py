@@ -5,13 +5,13 @@ from fixtures.traffic import Conversation, attribution
 
 def served_by_qwen(hits):
     """For each follow-up, whether it read all of the request before it. `cch` changes every time."""
-    talk, records = Conversation(model="qwen3.5-35b-a3b"), []
-    talk.url = "http://127.0.0.1:8080/v1/messages"
+    conversation, records = Conversation(model="qwen3.5-35b-a3b"), []
+    conversation.url = "http://127.0.0.1:8080/v1/messages"
     for turn, is_hit in enumerate([False, *hits]):
-        talk.system[0], total = attribution(cch=f"{turn:05x}"), 5000 + 250 * turn
+        conversation.system[0], total = attribution(cch=f"{turn:05x}"), 5000 + 250 * turn
         read = (total - 254) * is_hit
-        records.append(talk.request(usage=(total - read, 0, read)))
-        talk.call()
+        records.append(conversation.request(usage=(total - read, 0, read)))
+        conversation.call()
     return records
 
 

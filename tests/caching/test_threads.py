@@ -28,18 +28,20 @@ def in_order(capture):
 
 def test_parallel_subagents_in_one_session(tool, form):
     talks = [Conversation(f"Check bench {name}.", name) for name in "abc"]
-    for talk in talks:
-        talk.session = talks[0].session
-    capture = [talk.request() for talk in talks] + [talks[index].call().request() for index in (1, 2, 0, 2)]
+    for conversation in talks:
+        conversation.session = talks[0].session
+    capture = [conversation.request() for conversation in talks] + [
+        talks[index].call().request() for index in (1, 2, 0, 2)
+    ]
     assert tool.predecessors(form(in_order(capture))) == [None, None, None, 2, 3, 1, 5]
 
 
 def test_two_forks_continue_the_same_request(tool, form):
-    talk = Conversation()
-    capture = [talk.request(), talk.call().request()]
+    conversation = Conversation()
+    capture = [conversation.request(), conversation.call().request()]
     for name in "bc":
         fork = Conversation(name=name)
-        fork.messages = copy.deepcopy(talk.messages)
+        fork.messages = copy.deepcopy(conversation.messages)
         capture.append(fork.ask(f"Try {name}.").request())
     records = tool.records(form(in_order(capture)))
     assert [each["previous"]["line"] for each in records[1:]] == [1, 2, 2]
@@ -53,9 +55,14 @@ def test_equal_prompts_in_two_sessions_are_two_threads(tool, form):
 
 
 def test_a_failed_attempt_is_continued_by_nothing(tool):
-    talk = Conversation()
+    conversation = Conversation()
     records = tool.records(
-        [talk.request(), talk.call().request(status=529), talk.request(), talk.call().request()]
+        [
+            conversation.request(),
+            conversation.call().request(status=529),
+            conversation.request(),
+            conversation.call().request(),
+        ]
     )
     assert [each["previous"] and each["previous"]["line"] for each in records] == [None, 1, 1, 3]
     assert (
@@ -66,15 +73,15 @@ def test_a_failed_attempt_is_continued_by_nothing(tool):
 
 
 def test_compaction_continues_the_last_turn_not_the_summary_call(tool, form):
-    talk = Conversation()
+    conversation = Conversation()
     capture = [
-        talk.request(),
-        talk.call().request(),
-        talk.ask("Your task is to create a detailed summary.").request(),
+        conversation.request(),
+        conversation.call().request(),
+        conversation.ask("Your task is to create a detailed summary.").request(),
     ]
     summary = text("This session is being continued from a previous conversation. The timer fires twice.")
-    talk.messages = [{"role": "user", "content": [claude_md(), summary]}]
-    capture += [talk.request(), talk.call().request()]
+    conversation.messages = [{"role": "user", "content": [claude_md(), summary]}]
+    capture += [conversation.request(), conversation.call().request()]
     assert tool.predecessors(form(capture)) == [None, 1, 2, 2, 4]
     assert tool.reasons(form(capture), "--provider", "anthropic") == [
         "cold_start",
@@ -86,26 +93,26 @@ def test_compaction_continues_the_last_turn_not_the_summary_call(tool, form):
 
 
 def test_a_sliding_window_is_still_one_thread(tool, form):
-    talk = Conversation()
-    capture = [talk.call().call().request()]
+    conversation = Conversation()
+    capture = [conversation.call().call().request()]
     for _ in range(2):
-        del talk.messages[2:4]
-        capture.append(talk.call().request())
+        del conversation.messages[2:4]
+        capture.append(conversation.call().request())
     assert tool.predecessors(form(capture)) == [None, 1, 2]
     assert tool.reasons(form(capture))[1:] == ["history_changed"] * 2
 
 
 def test_lines_written_out_of_order_keep_their_order_in_the_output(tool):
-    talk = Conversation()
-    first, second = talk.request(), talk.call().request()
+    conversation = Conversation()
+    first, second = conversation.request(), conversation.call().request()
     assert tool.predecessors([second, first]) == [2, None]
 
 
-def continuation(talk, parent):
-    record = talk.request(usage=(3, 60, 7000))
+def continuation(conversation, parent):
+    record = conversation.request(usage=(3, 60, 7000))
     thread = {"type": "continue", "previous_message_id": parent}
     record["request"]["body"] = {
-        "model": talk.model,
+        "model": conversation.model,
         "thread": thread,
         "messages": [{"role": "user", "content": "More."}],
     }
@@ -113,9 +120,9 @@ def continuation(talk, parent):
 
 
 def test_a_thread_continuation_is_rebuilt(tool):
-    talk = Conversation()
-    first = talk.request(usage=(3, 7000, 0))
-    before, after = tool.records([first, continuation(talk, first["response"]["body"]["id"])])
+    conversation = Conversation()
+    first = conversation.request(usage=(3, 7000, 0))
+    before, after = tool.records([first, continuation(conversation, first["response"]["body"]["id"])])
     assert (after["previous"]["line"], after["cache"]["miss_reason"], after["incomplete"]) == (1, None, False)
     assert after["key"] == before["key"]
 
@@ -130,10 +137,10 @@ def test_a_continuation_without_its_start_is_incomplete_and_no_miss(tool):
 
 
 def test_an_edited_last_reply_is_a_change_and_no_fork(tool, form):
-    talk = Conversation()
-    capture = [talk.request(), talk.ask().request()]
-    talk.messages[2]["content"][0]["text"] = "Shorter."
-    capture.append(talk.ask("And the sage?").request())
+    conversation = Conversation()
+    capture = [conversation.request(), conversation.ask().request()]
+    conversation.messages[2]["content"][0]["text"] = "Shorter."
+    capture.append(conversation.ask("And the sage?").request())
     assert (tool.predecessors(form(capture)), tool.reasons(form(capture))[-1]) == (
         [None, 1, 2],
         "history_changed",

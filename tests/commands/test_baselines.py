@@ -5,23 +5,25 @@ import json
 import pytest
 
 from fixtures.traffic import Conversation, as_lines, server_tools, text
-from tests.support import FIXTURES, needs_ctok, read_lines, staged
 from tests.commands.test_check import BROKEN, HEALTHY, rules
+from tests.support import FIXTURES, needs_ctok, read_lines, staged
 
 BASELINE = "--baseline", "base.json"
 
 
 def grown():
-    talk = Conversation()
-    talk.tools += server_tools("forecast")
-    return [talk.request()]
+    conversation = Conversation()
+    conversation.tools += server_tools("forecast")
+    return [conversation.request()]
 
 
 def test_a_baseline_accepts_what_it_holds_and_catches_what_is_new(tool):
     baseline = "--baseline", "base.json"
     tool.run("check", BROKEN, *baseline, "--update-baseline")
     tool.run("check", BROKEN, *baseline)
-    assert rules(tool, staged(Conversation(), lambda talk: talk.tools.pop()), *baseline) == {"tool_removed"}
+    assert rules(tool, staged(Conversation(), lambda conversation: conversation.tools.pop()), *baseline) == {
+        "tool_removed"
+    }
     tool.run("check", tool.write([Conversation().request()]), *baseline, "--update-baseline")
     assert rules(tool, grown(), *baseline) == {"growth"}
 
@@ -51,9 +53,12 @@ def test_another_key_compares_servers_in_total_and_says_so(tool, monkeypatch):
 
 def sized(characters, model="claude-opus-5-5", usage=None):
     """A request whose system prompt has that many bytes."""
-    talk = Conversation(model=model)
-    talk.system, talk.messages = [text(("Water each tray. " * 9000)[:characters])], talk.messages[:1]
-    return [talk.request(usage=usage)]
+    conversation = Conversation(model=model)
+    conversation.system, conversation.messages = (
+        [text(("Water each tray. " * 9000)[:characters])],
+        conversation.messages[:1],
+    )
+    return [conversation.request(usage=usage)]
 
 
 WAYS = {

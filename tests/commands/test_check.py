@@ -42,7 +42,7 @@ def test_exit_2_on_an_unusable_capture(tool, content):
 
 
 def test_expected_misses_fail_only_when_asked(tool):
-    capture = staged(Conversation(), lambda talk: None, after=900)
+    capture = staged(Conversation(), lambda conversation: None, after=900)
     assert rules(tool, capture, code=0) == set()
     assert rules(tool, capture, "--fail-on", "ttl_expired") == {"ttl_expired"}
     assert rules(tool, BROKEN, "--allow", "tool_added,tool_order_changed") == {"dynamic_system_value"}
@@ -111,10 +111,10 @@ def test_each_ci_format_carries_every_violation(tool):
 
 
 def test_a_400_fails_unless_a_retry_got_past_it(tool):
-    talk = Conversation()
-    capture = [talk.request(), talk.call().request(status=400, error="prompt is too long")]
+    conversation = Conversation()
+    capture = [conversation.request(), conversation.call().request(status=400, error="prompt is too long")]
     assert rules(tool, capture) == {"refused"}
-    assert rules(tool, [*capture, talk.request()], code=0) == set()
+    assert rules(tool, [*capture, conversation.request()], code=0) == set()
 
 
 @pytest.mark.parametrize(
@@ -131,9 +131,9 @@ def test_a_broken_capture_in_a_folder_exits_2_and_a_saved_report_does_not(tool, 
     tool.run("check", "logs", code=2)
 
 
-def turns(count, talk=None, **details):
-    talk = talk or Conversation()
-    return [talk.call().request(**details) for _ in range(count)]
+def turns(count, conversation=None, **details):
+    conversation = conversation or Conversation()
+    return [conversation.call().request(**details) for _ in range(count)]
 
 
 def unchecked(tool, capture, *arguments):
@@ -148,13 +148,13 @@ def test_a_capture_in_which_nothing_was_served_never_passes(tool, status):
 
 
 def test_failures_count_against_the_capture_unless_they_are_retries(tool):
-    talk = Conversation()
-    assert "3 of 4 requests" in unchecked(tool, [talk.request(), *turns(3, talk, status=401)])
-    talk = Conversation()
-    retried = [*(talk.request(status=529) for _ in range(4)), talk.request()]
+    conversation = Conversation()
+    assert "3 of 4 requests" in unchecked(tool, [conversation.request(), *turns(3, conversation, status=401)])
+    conversation = Conversation()
+    retried = [*(conversation.request(status=529) for _ in range(4)), conversation.request()]
     tool.run("check", tool.write(retried), "--min-hit-rate", 0)
-    talk.call()
-    tool.run("check", tool.write([*retried, *(talk.request(status=529) for _ in range(4))]))
+    conversation.call()
+    tool.run("check", tool.write([*retried, *(conversation.request(status=529) for _ in range(4))]))
 
 
 def continuations(count):
@@ -174,24 +174,24 @@ def test_half_of_the_requests_must_be_judged_and_the_rest_are_named(tool):
 
 
 def test_a_problem_is_exit_1_however_little_else_was_judged(tool):
-    capture = [*staged(Conversation(), lambda talk: talk.tools.pop()), *continuations(5)]
+    capture = [*staged(Conversation(), lambda conversation: conversation.tools.pop()), *continuations(5)]
     assert rules(tool, capture) == {"tool_removed"}
 
 
 @pytest.mark.parametrize("option", [("--since", "2027-01-01"), ("--until", "2027-02-01")])
 def test_a_period_cannot_drop_requests_that_have_no_time(tool, option):
-    capture = staged(Conversation(), lambda talk: talk.tools.pop())
+    capture = staged(Conversation(), lambda conversation: conversation.tools.pop())
     del capture[-1]["request"]["timestamp"], capture[-1]["response"]["timestamp"]
     assert "1 request without a time" in unchecked(tool, capture, *option)
 
 
 def test_a_budget_for_a_server_must_match_one(tool):
-    talk = Conversation()
-    assert "mcp.stokroom" in unchecked(tool, [talk.request()], "--max-tokens", "mcp.stokroom=9000")
-    talk.tools[5:], talk.messages[1:] = [], []
-    assert "mcp.*" in unchecked(tool, [talk.request()], "--max-tokens", "mcp.*=9000")
-    talk.tools.append(a_tool("mcp__stockroom__get_item", 80) | {"defer_loading": True})
-    tool.run("check", tool.write([talk.request()]), "--max-tokens", "mcp.stockroom=100")
+    conversation = Conversation()
+    assert "mcp.stokroom" in unchecked(tool, [conversation.request()], "--max-tokens", "mcp.stokroom=9000")
+    conversation.tools[5:], conversation.messages[1:] = [], []
+    assert "mcp.*" in unchecked(tool, [conversation.request()], "--max-tokens", "mcp.*=9000")
+    conversation.tools.append(a_tool("mcp__stockroom__get_item", 80) | {"defer_loading": True})
+    tool.run("check", tool.write([conversation.request()]), "--max-tokens", "mcp.stockroom=100")
     assert "needs --baseline" in tool.run("check", HEALTHY, "--max-growth", 0.1, code=2).stderr
 
 
@@ -271,10 +271,10 @@ def test_a_log_of_misses_that_it_cannot_explain_does_not_pass(tool):
 
 
 def test_caching_that_is_asked_for_and_never_happens_fails(tool):
-    talk = Conversation()
-    assert rules(tool, [talk.call().request(usage=(total, 0, 0)) for total in (6500, 6900, 7300)]) == {
-        "never_cached"
-    }
+    conversation = Conversation()
+    assert rules(
+        tool, [conversation.call().request(usage=(total, 0, 0)) for total in (6500, 6900, 7300)]
+    ) == {"never_cached"}
 
 
 @pytest.mark.parametrize("name", ["proxy.log", "proxy.txt", "proxy"])
@@ -291,8 +291,10 @@ FORMATS = ["table", "json", "sarif", "junit", "github", "markdown"]
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_format_has_the_figure_that_met_or_broke_each_budget(tool, format):
-    talk = Conversation()
-    capture = tool.write([talk.request(usage=(4, 6000, 0)), talk.call().request(usage=(4, 400, 6000))])
+    conversation = Conversation()
+    capture = tool.write(
+        [conversation.request(usage=(4, 6000, 0)), conversation.call().request(usage=(4, 400, 6000))]
+    )
     # 6,000 of 12,408 tokens were read.
     for least, most, code, phrases in (
         (0.48, 6404, 0, ["48.4%, which meets the budget of 48.0%", "6,404 tokens, within"]),
@@ -304,11 +306,11 @@ def test_every_format_has_the_figure_that_met_or_broke_each_budget(tool, format)
 
 
 def test_the_figure_leaves_out_conditional_misses_and_says_so(tool):
-    talk = Conversation()
-    talk.url, capture = GATEWAY, []
+    conversation = Conversation()
+    conversation.url, capture = GATEWAY, []
     for cch in ("1a2b3", "4c5d6", "7e8f9"):
-        talk.system[0] = attribution(cch=cch)
-        capture.append(talk.call().request())
+        conversation.system[0] = attribution(cch=cch)
+        capture.append(conversation.call().request())
     gate = tool.json("check", tool.write(capture), "--min-hit-rate", 0.6, "--min-score", 99)
     assert gate["summary"]["totals"]["hit_rate"] < 0.6 <= gate["budgets"][1]["value"]
     assert all("without conditional misses" in each["message"] for each in gate["budgets"])

@@ -33,32 +33,36 @@ SWITCHES = (
 )
 
 
-def reverse_schema(talk):
-    talk.tools[0]["input_schema"] = dict(reversed(talk.tools[0]["input_schema"].items()))
+def reverse_schema(conversation):
+    conversation.tools[0]["input_schema"] = dict(reversed(conversation.tools[0]["input_schema"].items()))
 
 
 CHANGES = {
-    "cch": lambda talk: talk.system.__setitem__(0, attribution("aaa", cch="12345")),
-    "version": lambda talk: talk.system.__setitem__(0, attribution("bbb", cch="00000")),
-    "tool order": lambda talk: talk.tools.reverse(),
+    "cch": lambda conversation: conversation.system.__setitem__(0, attribution("aaa", cch="12345")),
+    "version": lambda conversation: conversation.system.__setitem__(0, attribution("bbb", cch="00000")),
+    "tool order": lambda conversation: conversation.tools.reverse(),
     "key order": reverse_schema,
-    "description": lambda talk: talk.tools[1].update(description="Edits."),
-    "server's tool": lambda talk: talk.tools[-1].update(description="Counts."),
-    "time": lambda talk: talk.system[3].update(text="Current time: 2027-01-05T10:11:12Z"),
-    "line ends": lambda talk: talk.system[2].update(text=talk.system[2]["text"].replace("\n", "\r\n")),
-    "wording": lambda talk: talk.system[1].update(text="You keep a made-up greenhouse."),
-    "later system": lambda talk: talk.messages.append({"role": "system", "content": [text("Plan.")]}),
+    "description": lambda conversation: conversation.tools[1].update(description="Edits."),
+    "server's tool": lambda conversation: conversation.tools[-1].update(description="Counts."),
+    "time": lambda conversation: conversation.system[3].update(text="Current time: 2027-01-05T10:11:12Z"),
+    "line ends": lambda conversation: conversation.system[2].update(
+        text=conversation.system[2]["text"].replace("\n", "\r\n")
+    ),
+    "wording": lambda conversation: conversation.system[1].update(text="You keep a made-up greenhouse."),
+    "later system": lambda conversation: conversation.messages.append(
+        {"role": "system", "content": [text("Plan.")]}
+    ),
 }
 
 
 def body_after(changes):
-    talk = Conversation(model="m")
-    talk.system[0] = attribution("aaa", cch="00000")
-    talk.system.append(text("Current time: 2027-01-04T09:00:00Z"))
-    talk.tools = talk.tools[2:]
+    conversation = Conversation(model="m")
+    conversation.system[0] = attribution("aaa", cch="00000")
+    conversation.system.append(text("Current time: 2027-01-04T09:00:00Z"))
+    conversation.tools = conversation.tools[2:]
     for name in changes:
-        CHANGES[name](talk)
-    return talk.body()
+        CHANGES[name](conversation)
+    return conversation.body()
 
 
 def stable_part_by_view(bodies, profile, fixes):

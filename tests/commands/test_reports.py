@@ -50,8 +50,13 @@ def test_totals_equal_the_captures_own(tool):
 
 
 def test_the_share_of_400s(tool):
-    talk = Conversation()
-    capture = [talk.request(status=400), talk.request(status=529), talk.request(), talk.call().request()]
+    conversation = Conversation()
+    capture = [
+        conversation.request(status=400),
+        conversation.request(status=529),
+        conversation.request(),
+        conversation.call().request(),
+    ]
     assert tool.summary(capture)["totals"]["refused_rate"] == 0.25
 
 
@@ -228,7 +233,7 @@ def test_colour_at_a_terminal_unless_no_color_is_set():
 
 def test_long_work_shows_progress_only_at_a_terminal(tool):
     for number in range(200):
-        tool.write(as_lines(staged(Conversation(), lambda talk: None)[:1]), f"logs/{number}.jsonl")
+        tool.write(as_lines(staged(Conversation(), lambda conversation: None)[:1]), f"logs/{number}.jsonl")
     assert b"Reading" in at_a_terminal("profile", "logs")
     assert tool.run("profile", "logs").stderr == ""
 

@@ -23,10 +23,12 @@ from tests.support import staged
 TARGETS = [(profile.name, dialect) for profile in Providers().all for dialect in profile.dialects]
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "aW1hZ2U="}}
 STEPS = {
-    "call": lambda talk, word: talk.call(count=2).messages[-1]["content"][0].update(content=word),
-    "ask": lambda talk, word: talk.ask(word),
-    "image": lambda talk, word: talk.call().messages[-1]["content"][0].update(content=[text(word), IMAGE]),
-    "notice": lambda talk, word: talk.call().messages.append({"role": "system", "content": [text(word)]}),
+    "call": lambda thread, word: thread.call(count=2).messages[-1]["content"][0].update(content=word),
+    "ask": lambda thread, word: thread.ask(word),
+    "image": lambda thread, word: (
+        thread.call().messages[-1]["content"][0].update(content=[text(word), IMAGE])
+    ),
+    "notice": lambda thread, word: thread.call().messages.append({"role": "system", "content": [text(word)]}),
 }
 SYSTEM_LINES = ["Started 2027-01-04T09:00:00Z", "Use /tmp/run-81f3.", "Trailing  ", "", "  indented\r"]
 
@@ -34,16 +36,16 @@ SYSTEM_LINES = ["Started 2027-01-04T09:00:00Z", "Use /tmp/run-81f3.", "Trailing 
 @st.composite
 def conversations(draw):
     """Each request of a conversation that only grows, and words that it holds."""
-    talk = Conversation(
+    thread = Conversation(
         model=draw(st.sampled_from(["claude-opus-5-5", "claude-sonnet-4-5", "gpt-5.6", "qwen3"]))
     )
     lines = draw(st.lists(st.sampled_from(SYSTEM_LINES), max_size=3))
-    talk.system[2]["text"] += "".join(f"\n{line}" for line in lines)
-    bodies, words = [talk.body()], [line.strip() for line in lines]
+    thread.system[2]["text"] += "".join(f"\n{line}" for line in lines)
+    bodies, words = [thread.body()], [line.strip() for line in lines]
     for number, step in enumerate(draw(st.lists(st.sampled_from(list(STEPS)), max_size=4))):
         words += [f"word-{number}", *(["aW1hZ2U="] if step == "image" else [])]
-        STEPS[step](talk, f"word-{number}")
-        bodies.append(talk.body())
+        STEPS[step](thread, f"word-{number}")
+        bodies.append(thread.body())
     return bodies, words
 
 
@@ -58,10 +60,10 @@ def test_stabilizing_twice_changes_nothing(conversation, target, policy):
 
 
 def test_a_deferred_tool_is_an_ordinary_one_where_the_dialect_cannot_defer():
-    talk = Conversation()
-    plain = stabilize(talk.body(), "bedrock", dialect="converse")
-    talk.tools[-1]["defer_loading"] = True
-    deferred = stabilize(talk.body(), "bedrock", dialect="converse")
+    thread = Conversation()
+    plain = stabilize(thread.body(), "bedrock", dialect="converse")
+    thread.tools[-1]["defer_loading"] = True
+    deferred = stabilize(thread.body(), "bedrock", dialect="converse")
     assert deferred.body == plain.body
     assert any("cannot defer" in warning for warning in deferred.warnings)
 
@@ -95,13 +97,13 @@ def test_shuffling_moves_neither_the_hashes_nor_the_output(tool, random):
             return value
         return {key: shuffled(value[key]) for key in random.sample(list(value), len(value))}
 
-    talk = Conversation()
-    talk.tools += [*server_tools("forecast"), make_tool("Read", 2), make_tool("Read", 3)]
-    first = talk.body()
-    talk.tools = [shuffled(each) for each in random.sample(talk.tools, len(talk.tools))]
-    before, after = tool.records([first, talk.body()], "--tokenizer", "estimate")
+    thread = Conversation()
+    thread.tools += [*server_tools("forecast"), make_tool("Read", 2), make_tool("Read", 3)]
+    first = thread.body()
+    thread.tools = [shuffled(each) for each in random.sample(thread.tools, len(thread.tools))]
+    before, after = tool.records([first, thread.body()], "--tokenizer", "estimate")
     assert before["key"] == after["key"]
-    assert json.dumps(stabilize(first, "vllm").body) == json.dumps(stabilize(talk.body(), "vllm").body)
+    assert json.dumps(stabilize(first, "vllm").body) == json.dumps(stabilize(thread.body(), "vllm").body)
 
 
 def test_attribution_policies(tool):
@@ -120,9 +122,9 @@ def test_attribution_policies(tool):
 
 
 def test_dynamic_lines_move_behind_the_project_context():
-    talk = Conversation()
-    talk.system[2]["text"] += "\nStarted 2027-01-04T09:00:00Z\nBe kind."
-    body = stabilize(talk.body(), "anthropic").body
+    thread = Conversation()
+    thread.system[2]["text"] += "\nStarted 2027-01-04T09:00:00Z\nBe kind."
+    body = stabilize(thread.body(), "anthropic").body
     assert "Started" not in json.dumps(body["system"])
     assert (
         body["messages"][0]["content"][1]["text"]
@@ -141,18 +143,18 @@ def test_cache_hints_take_the_targets_own_form():
 
 
 def test_rewriting_the_prefix_under_signed_thinking_warns():
-    talk = Conversation().call()
-    talk.messages[2]["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"})
-    first = stabilize(talk.body(), "anthropic")
+    thread = Conversation().call()
+    thread.messages[2]["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"})
+    first = stabilize(thread.body(), "anthropic")
     assert "bound to the prefix" in first.warnings[0]
     assert stabilize(first.body, "anthropic").warnings == []
 
 
 def test_a_name_too_long_for_the_target_is_shortened_everywhere(tool):
-    name, talk = "mcp__stockroom__" + "x" * 70, Conversation(model="gpt-5.2")
-    talk.call(name).tools.append(make_tool(name))
-    assert ("invalid_tool_name", "tools[8]") in tool.findings([talk.request()], "--provider", "openai")
-    result = stabilize(talk.body(), "openai")
+    name, thread = "mcp__stockroom__" + "x" * 70, Conversation(model="gpt-5.2")
+    thread.call(name).tools.append(make_tool(name))
+    assert ("invalid_tool_name", "tools[8]") in tool.findings([thread.request()], "--provider", "openai")
+    result = stabilize(thread.body(), "openai")
     [short] = result.original_tool_names
     assert (len(short), result.original_tool_names[short], json.dumps(result.body).count(short)) == (
         64,
@@ -163,7 +165,7 @@ def test_a_name_too_long_for_the_target_is_shortened_everywhere(tool):
 
 @pytest.mark.parametrize("target", [("openai", "chat"), ("openai", "responses"), ("bedrock", "converse")])
 def test_every_dialect_splits_into_the_same_buckets_and_causes(tool, target):
-    capture = staged(Conversation(), lambda talk: talk.tools.pop())
+    capture = staged(Conversation(), lambda thread: thread.tools.pop())
     bodies = [stabilize(each["request"]["body"], target[0], dialect=target[1]).body for each in capture]
     translated, original = tool.records(bodies, "--provider", target[0])[-1], tool.records(capture)[-1]
     assert translated["cache"]["miss_reason"] == "tool_removed"
@@ -192,10 +194,10 @@ def test_absent_cache_counts_are_unknown():
 
 
 def test_the_cache_key_outlasts_a_change_of_tools():
-    talk = Conversation(model="gpt-5.2")
-    first = stabilize(talk.body(), "openai").body
-    talk.tools += server_tools("forecast")
-    assert stabilize(talk.body(), "openai").body["prompt_cache_key"] == first["prompt_cache_key"]
+    thread = Conversation(model="gpt-5.2")
+    first = stabilize(thread.body(), "openai").body
+    thread.tools += server_tools("forecast")
+    assert stabilize(thread.body(), "openai").body["prompt_cache_key"] == first["prompt_cache_key"]
 
 
 def test_chat_becomes_a_request_that_claude_accepts():
@@ -220,19 +222,19 @@ def test_chat_becomes_a_request_that_claude_accepts():
 
 
 def test_only_a_misplaced_system_message_is_rewritten():
-    talk = Conversation().ask()
-    talk.messages.insert(3, {"role": "system", "content": [text("After a reply.")]})
-    roles = [message["role"] for message in stabilize(talk.body(), "anthropic").body["messages"]]
+    thread = Conversation().ask()
+    thread.messages.insert(3, {"role": "system", "content": [text("After a reply.")]})
+    roles = [message["role"] for message in stabilize(thread.body(), "anthropic").body["messages"]]
     assert roles == ["user", "system", "assistant", "user", "user"]
 
 
 @pytest.mark.parametrize("dialect", ["anthropic", "chat", "responses", "converse"])
 def test_rendered_bodies_fit_the_sdk_types_and_broken_ones_do_not(dialect):
-    talk = Conversation()
+    thread = Conversation()
     for step in STEPS.values():
-        step(talk, "word")
+        step(thread, "word")
     provider = {"anthropic": "anthropic", "converse": "bedrock"}.get(dialect, "openai")
-    body = stabilize(talk.body(), provider, dialect=dialect).body
+    body = stabilize(thread.body(), provider, dialect=dialect).body
     validate(body, dialect)
     body.get("messages", body.get("input"))[1]["content"] = [{"type": "nonsense"}]
     with pytest.raises((ValidationError, ParamValidationError)):
@@ -241,9 +243,9 @@ def test_rendered_bodies_fit_the_sdk_types_and_broken_ones_do_not(dialect):
 
 def test_a_line_that_the_user_names_is_moved():
     def stabilized(credits):
-        talk = Conversation()
-        talk.system[2]["text"] += f"\nCredits left: {credits}\nBe kind."
-        return stabilize(talk.body(), "anthropic", dynamic_lines=[r"^Credits left: \d+$"])
+        thread = Conversation()
+        thread.system[2]["text"] += f"\nCredits left: {credits}\nBe kind."
+        return stabilize(thread.body(), "anthropic", dynamic_lines=[r"^Credits left: \d+$"])
 
     first, second = stabilized(40), stabilized(39)
     assert first.body["system"] == second.body["system"]
@@ -262,10 +264,10 @@ def test_a_pattern_that_is_broken_or_takes_every_line_is_refused(pattern):
 
 def test_a_named_line_moves_out_of_system_text_and_tools():
     def stabilized(number, *patterns):
-        talk = Conversation()
-        talk.system[2]["text"] += f"\nCredits left: {number}\nWater early."
-        talk.tools[1]["description"] += f"\nCredits left: {number + 1}"
-        return stabilize(talk.body(), "anthropic", dynamic_lines=patterns).body
+        thread = Conversation()
+        thread.system[2]["text"] += f"\nCredits left: {number}\nWater early."
+        thread.tools[1]["description"] += f"\nCredits left: {number + 1}"
+        return stabilize(thread.body(), "anthropic", dynamic_lines=patterns).body
 
     assert stabilized(7)["system"] != stabilized(9)["system"]
     one, other = stabilized(7, "^Credits left"), stabilized(9, "^Credits left")

@@ -10,13 +10,13 @@ from fixtures.traffic import ANTHROPIC, GATEWAY, Conversation, prose, text
 USAGE = [(3, 5000, 0), (3, 400, 5000), (3, 410, 5400), (3, 420, 5810)]
 
 
-def client_side(usage=(None,) * 4, change=lambda talk, turn: None, after=8.0):
-    talk, records = Conversation(), []
-    talk.url = GATEWAY
+def client_side(usage=(None,) * 4, change=lambda conversation, turn: None, after=8.0):
+    conversation, records = Conversation(), []
+    conversation.url = GATEWAY
     for turn, counts in enumerate(usage):
-        change(talk, turn)
-        records.append(talk.request(after, usage=counts))
-        talk.call()
+        change(conversation, turn)
+        records.append(conversation.request(after, usage=counts))
+        conversation.call()
     return records
 
 
@@ -65,8 +65,8 @@ def drop_lifetime(body, turn):
         block.get("cache_control", {}).pop("ttl", None)
 
 
-def remind(talk, turn):
-    talk.messages.append({"role": "system", "content": [text(prose(turn, 4))]})
+def remind(conversation, turn):
+    conversation.messages.append({"role": "system", "content": [text(prose(turn, 4))]})
 
 
 def blame(tool, *captures):
@@ -99,7 +99,7 @@ def test_a_log_that_begins_late_shows_no_change_of_model_route_or_tools(tool):
         reverse_keys(body, turn)
         body["model"] = "claude-opus-5-5"
 
-    client = client_side(USAGE, lambda talk, turn: setattr(talk, "model", "best"))
+    client = client_side(USAGE, lambda conversation, turn: setattr(conversation, "model", "best"))
     for record in client:
         record["response"]["headers"]["x-litellm-model-id"] = "deployment"
     upstream = sent_on(client[2:], rename)
@@ -112,7 +112,7 @@ def test_a_log_that_begins_late_shows_no_change_of_model_route_or_tools(tool):
 
 
 def test_each_miss_is_put_down_to_its_side(tool):
-    client = client_side(change=lambda talk, turn: turn == 2 and talk.tools.reverse())
+    client = client_side(change=lambda conversation, turn: turn == 2 and conversation.tools.reverse())
     assert blame(tool, client, sent_on(client))[1:] == [
         (None, None),
         ("tool_order_changed", "client"),
@@ -125,8 +125,8 @@ def test_each_miss_is_put_down_to_its_side(tool):
 
 @pytest.mark.parametrize(("pause", "side"), [(600, "gateway"), (4000, "client")])
 def test_an_expiry_is_the_gateways_only_if_the_lifetime_asked_for_would_have_held(tool, pause, side):
-    def ask_for_an_hour(talk, turn):
-        for marker in (talk.marker, *(each["cache_control"] for each in talk.system[1:])):
+    def ask_for_an_hour(conversation, turn):
+        for marker in (conversation.marker, *(each["cache_control"] for each in conversation.system[1:])):
             marker["ttl"] = "1h"
 
     client = client_side(change=ask_for_an_hour, after=pause)

@@ -14,13 +14,16 @@ def two_teams():
     records = []
     for number in range(4):
         model = ("claude-opus-5-5", "claude-sonnet-4-6")[number % 2]
-        talk = Conversation(f"Sow bed {number}.", name=f"bed{number}", model=model)
-        talk.time += number * 40_000
-        billed = Billed(talk)
+        conversation = Conversation(f"Sow bed {number}.", name=f"bed{number}", model=model)
+        conversation.time += number * 40_000
+        billed = Billed(conversation)
         for turn in range(3 + number):
-            talk.headers = {"x-team": "roots" if number else "leaves", "x-deployment": "ab"[turn >= 2]}
+            conversation.headers = {
+                "x-team": "roots" if number else "leaves",
+                "x-deployment": "ab"[turn >= 2],
+            }
             records.append(billed.send("nothing" if turn in (0, 2) else "all"))
-            talk.call()
+            conversation.call()
     return records
 
 
@@ -28,10 +31,10 @@ def short_conversations(count):
     """Each costs more than the one before."""
     records = []
     for number in range(count):
-        talk = Conversation(name=str(number))
-        talk.tools, talk.system = [], []
-        talk.messages = [{"role": "user", "content": [text(f"Label pot {number}.")]}]
-        records.append(talk.request(after=60 * number, usage=(100 + number, 0, 0)))
+        conversation = Conversation(name=str(number))
+        conversation.tools, conversation.system = [], []
+        conversation.messages = [{"role": "user", "content": [text(f"Label pot {number}.")]}]
+        records.append(conversation.request(after=60 * number, usage=(100 + number, 0, 0)))
     return records
 
 

@@ -6,17 +6,20 @@ from pathlib import Path
 import pytest
 
 from fixtures.traffic import Conversation
+from tests.caching.test_learning import Backend
 from tests.html.browser import AXE_CORE, DESKTOP, PHONE, cells, press, request_number, total, unfold, verdict
 from tests.html.captures import DEMO, TRANSCRIPTS, without_cache_counts
-from tests.support import staged
-from tests.caching.test_learning import Backend
 from tests.privacy.test_privacy import CANARY, HOSTILE, SECRETS, planted
+from tests.support import staged
 
 
 def unpriced_and_untimed():
-    talk = Conversation(model="seedling-7b")
-    talk.url = "http://localhost:8000/v1/messages"
-    return [record["request"]["body"] for record in staged(talk, lambda talk: talk.tools.reverse())]
+    conversation = Conversation(model="seedling-7b")
+    conversation.url = "http://localhost:8000/v1/messages"
+    return [
+        record["request"]["body"]
+        for record in staged(conversation, lambda conversation: conversation.tools.reverse())
+    ]
 
 
 KINDS_OF_CAPTURE = {
@@ -41,8 +44,8 @@ def test_unknown_cache_use_looks_unknown(open_report):
 
 
 def test_a_cost_that_lacks_some_output_says_so(open_report):
-    talk = Conversation()
-    page = open_report([talk.request(usage=(3, 6000, 0)), talk.call().request()])
+    conversation = Conversation()
+    page = open_report([conversation.request(usage=(3, 6000, 0)), conversation.call().request()])
     assert "output unknown for 1 request" in page.inner_text(".total-cost")
     assert "partly predicted" in page.inner_text(".total-hits")
 
@@ -155,9 +158,12 @@ def test_revealed_markup_is_shown_as_text(open_report):
     ("word", "reveal"), [(CANARY, []), (" ".join(SECRETS), ["--reveal", "text"])], ids=["word", "secrets"]
 )
 def test_planted_words_are_absent(open_report, tool, word, reveal):
-    talk = Conversation()
+    conversation = Conversation()
     choices = {"tool_choice": {"type": word, "name": word}, "output_config": {"effort": word}}
-    capture = [*planted(word), *staged(talk, lambda talk: talk.settings.update(choices))]
+    capture = [
+        *planted(word),
+        *staged(conversation, lambda conversation: conversation.settings.update(choices)),
+    ]
     page = open_report(capture, "--provider", "anthropic", "--by", "x-tenant", *reveal)
     everything = "".join(every_view(page)) + (tool.folder / "report.html").read_text(encoding="utf-8")
     assert "tool_choice" in everything

@@ -35,23 +35,28 @@ def test_a_miss_shows_where_it_broke_and_a_command_that_runs(open_report, tool, 
     assert verdict(page).strip() == "Cache hit"
 
 
-def change_field(talk):
-    talk.tools[1]["input_schema"]["properties"]["depth"] = {"type": "integer"}
+def change_field(conversation):
+    conversation.tools[1]["input_schema"]["properties"]["depth"] = {"type": "integer"}
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
     [
         (
-            lambda talk: setattr(talk, "model", "claude-sonnet-4-6"),
+            lambda conversation: setattr(conversation, "model", "claude-sonnet-4-6"),
             "from claude-opus-5-5 to claude-sonnet-4-6",
         ),
         (
-            lambda talk: talk.settings.update(thinking={"type": "enabled", "budget_tokens": 4000}),
+            lambda conversation: conversation.settings.update(
+                thinking={"type": "enabled", "budget_tokens": 4000}
+            ),
             "from not set to enabled, 4,000 tokens",
         ),
-        (lambda talk: talk.tools.insert(0, talk.tools.pop(1)), "from tools[1] to tools[0]"),
-        (lambda talk: talk.tools.pop(2), "Tool Edit at tools[2]"),
+        (
+            lambda conversation: conversation.tools.insert(0, conversation.tools.pop(1)),
+            "from tools[1] to tools[0]",
+        ),
+        (lambda conversation: conversation.tools.pop(2), "Tool Edit at tools[2]"),
         (change_field, "added: input_schema.properties.depth"),
     ],
     ids=["model", "parameter", "order", "removed", "field"],
@@ -92,8 +97,10 @@ def test_a_compared_request_that_the_command_left_out_is_said_to_be(open_report)
     assert "outside the filters that made this report" in page.inner_text("#request")
 
 
-def rewritten_rules(talk):
-    talk.messages[0]["content"][0] = claude_md("\n".join(f"Rule {at}: {'water ' * 60}" for at in range(30)))
+def rewritten_rules(conversation):
+    conversation.messages[0]["content"][0] = claude_md(
+        "\n".join(f"Rule {at}: {'water ' * 60}" for at in range(30))
+    )
 
 
 def test_changed_lines_are_labelled_wrapped_and_all_there(open_report, width):

@@ -121,12 +121,12 @@ def logged(server, ids):
 def noisy_traffic():
     """Two sessions whose tools come in a new order, and under a new attribution, on every turn."""
     for name in "ab":
-        talk = Conversation(f"Look at bench {name}.", name, MODEL)
-        talk.messages.pop()
+        conversation = Conversation(f"Look at bench {name}.", name, MODEL)
+        conversation.messages.pop()
         for turn in range(6):
-            talk.system[0] = attribution(name * 3, cch=str(turn) * 5)
-            talk.tools.append(talk.tools.pop(0))
-            yield talk.call().body() | {"stream": False}
+            conversation.system[0] = attribution(name * 3, cch=str(turn) * 5)
+            conversation.tools.append(conversation.tools.pop(0))
+            yield conversation.call().body() | {"stream": False}
 
 
 def served(live, server):

@@ -83,13 +83,13 @@ def noisy_traffic():
     side = Conversation("Name this session.", "side", "tiny")
     side.system, side.tools, side.messages = [text(prose("side", 9))], [], side.messages[:1]
     for name in "ab":
-        talk = Conversation(f"Look at bench {name}.", name, "tiny")
-        talk.tools = [make_tool(each, 3) for each in ("Read", "Grep", "mcp__stockroom__get_item")]
-        talk.system[2] = text(prose("live", 30), marked=True)
+        conversation = Conversation(f"Look at bench {name}.", name, "tiny")
+        conversation.tools = [make_tool(each, 3) for each in ("Read", "Grep", "mcp__stockroom__get_item")]
+        conversation.system[2] = text(prose("live", 30), marked=True)
         for turn in range(3):
-            talk.system[0] = attribution(name * 3, cch=str(turn) * 5)
-            talk.tools.append(talk.tools.pop(0))
-            yield talk.call(sentences=4).body()
+            conversation.system[0] = attribution(name * 3, cch=str(turn) * 5)
+            conversation.tools.append(conversation.tools.pop(0))
+            yield conversation.call(sentences=4).body()
             if (name, turn) == ("a", 1):
                 yield side.body()
 
@@ -115,13 +115,13 @@ def test_predicted_reads_arrive_before_and_after_stabilizing(tool, model, dialec
 
 def edited_traffic():
     """A conversation that outgrows the limit on checkpoints, and is then edited further and further back."""
-    talk = Conversation("Look at the benches.", "a", "tiny")
-    talk.tools, talk.messages = talk.tools[2:4], talk.messages[:1]
+    conversation = Conversation("Look at the benches.", "a", "tiny")
+    conversation.tools, conversation.messages = conversation.tools[2:4], conversation.messages[:1]
     for _ in range(36):
-        yield talk.call(sentences=5).body()
+        yield conversation.call(sentences=5).body()
     for index in (70, 50, 30, 4):
-        talk.messages[index]["content"][0]["content"] += " Corrected."
-        yield talk.body()
+        conversation.messages[index]["content"][0]["content"] += " Corrected."
+        yield conversation.body()
 
 
 @pytest.mark.parametrize("attention", ["hybrid", "sliding"])

@@ -102,8 +102,8 @@ def write_capture(
     kind="code",
 ):
     result = partial(RESULTS[kind], size=result_bytes)
-    talk = Conversation()
-    head = {"system": talk.system, "tools": talk.tools}
+    conversation = Conversation()
+    head = {"system": conversation.system, "tools": conversation.tools}
     if is_small:
         head = {"system": [text(prose("small", 24), marked=True)], "tools": [tool("Read", 1)]}
     if tools:

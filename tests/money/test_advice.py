@@ -124,7 +124,7 @@ def test_a_longer_lifetime_is_advised_only_where_there_is_one(tool, api, fields,
 
 
 def test_claude_code_is_not_told_of_an_hour_on_a_backend_without_one(tool):
-    capture = staged(Conversation(model="kimi-k2"), lambda talk: None, after=4000)
+    capture = staged(Conversation(model="kimi-k2"), lambda conversation: None, after=4000)
     assert "hour" not in advice(tool, capture, "ttl_expired", "--provider", "kimi")
 
 
@@ -169,7 +169,9 @@ def test_an_engine_that_reports_no_reads_is_told_its_option(tool, provider, read
 
 @pytest.mark.parametrize(("provider", "may_strip"), [("llama.cpp", True), ("vertex", False)])
 def test_a_cloud_that_reads_the_attribution_block_is_not_told_to_strip_it(tool, provider, may_strip):
-    capture = staged(Conversation(), lambda talk: talk.system.__setitem__(0, attribution("fff")))
+    capture = staged(
+        Conversation(), lambda conversation: conversation.system.__setitem__(0, attribution("fff"))
+    )
     said = advice(tool, capture, "dynamic_attribution_block", "--provider", provider)
     assert "CLAUDE_CODE_ATTRIBUTION_HEADER=0" in said
     assert ("or strip the block" in said) == may_strip
@@ -177,9 +179,9 @@ def test_a_cloud_that_reads_the_attribution_block_is_not_told_to_strip_it(tool, 
 
 @pytest.mark.parametrize(("version", "is_upgrade"), [("2.1.358", False), ("2.1.359", True)])
 def test_the_updater_is_blamed_only_if_the_version_changed(tool, version, is_upgrade):
-    def reworded(talk):
-        talk.system[0] = attribution(version=version)
-        talk.system[2]["text"] = talk.system[2]["text"].replace("keeper", "warden")
+    def reworded(conversation):
+        conversation.system[0] = attribution(version=version)
+        conversation.system[2]["text"] = conversation.system[2]["text"].replace("keeper", "warden")
 
     assert ("AUTOUPDATER" in advice(tool, staged(Conversation(), reworded), "system_changed")) == is_upgrade
 
@@ -231,10 +233,10 @@ def test_a_system_prompt_that_keeps_growing_is_being_hoisted_into(tool, growths,
 
 
 def test_added_system_blocks_are_hoisting_too(tool):
-    talk, capture = Conversation(), []
+    conversation, capture = Conversation(), []
     for at in range(4):
-        capture.append(talk.call().request())
-        talk.system.append(text(prose(("note", at), 3)))
+        capture.append(conversation.call().request())
+        conversation.system.append(text(prose(("note", at), 3)))
     assert tool.reasons(capture)[1:] == ["system_message_hoisted"] * 3
 
 

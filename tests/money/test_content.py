@@ -162,12 +162,12 @@ def test_usage_alone_is_unattributed(tool):
 
 
 def test_a_mixed_folder_is_the_sum_of_its_parts(tool):
-    talk = Conversation()
+    conversation = Conversation()
     folder = three_requests().write(tool.folder / "mixed")
     parts = [
         three_requests(),
         tool.write(usage_log(), "mixed/gateway.jsonl"),
-        tool.write([talk.request(), talk.call().request()], "mixed/capture.jsonl"),
+        tool.write([conversation.request(), conversation.call().request()], "mixed/capture.jsonl"),
     ]
     alone = [column(profiled(tool, part), "cost_usd") for part in parts]
     summed = {key: sum(each.get(key, 0) for each in alone) for costs in alone for key in costs}
@@ -182,17 +182,17 @@ def test_unpriced_traffic_is_ranked_by_tokens_carried(tool):
 
 
 def test_a_transcript_and_a_capture_of_one_conversation_agree(tool):
-    talk = Conversation(prose("ask", 10))
-    del talk.messages[1], talk.messages[0]["content"][0]
-    bodies = [talk.request()]
+    conversation = Conversation(prose("ask", 10))
+    del conversation.messages[1], conversation.messages[0]["content"][0]
+    bodies = [conversation.request()]
     opening = tool.records(bodies)[0]["tokens"]
     head = opening["total_input"] - opening["live_window"]
     session = Session(head=head, characters_per_token=4).prompt(opening["live_window"])
     for name, sentences in [("Read", 200), ("Bash", 60), ("Read", 120), ("Grep", 30), ("Bash", 90)]:
-        talk.call(name, sentences)
-        del talk.messages[-2]["content"][0]
-        session.call(name, len(talk.messages[-1]["content"][0]["content"]) // 4, tokens=60)
-        bodies.append(talk.request())
+        conversation.call(name, sentences)
+        del conversation.messages[-2]["content"][0]
+        session.call(name, len(conversation.messages[-1]["content"][0]["content"]) // 4, tokens=60)
+        bodies.append(conversation.request())
     for record, sent in zip(bodies, session.answer().sent, strict=True):
         counts = {"cache_read_input_tokens": sent.read, "cache_creation_input_tokens": sent.write}
         record["response"]["body"]["usage"] = counts | {"input_tokens": 3, "output_tokens": sent.output}
@@ -207,11 +207,13 @@ def test_a_transcript_and_a_capture_of_one_conversation_agree(tool):
 
 
 def test_a_capture_names_its_tools_servers_files_and_skills(tool):
-    talk = Conversation()
-    talk.tools += server_tools("forecast")
-    first = talk.request()
-    talk.call("mcp__stockroom__get_item").call("Skill").messages[-1]["content"].append(text(prose("sow", 40)))
-    summary = profiled(tool, [first, talk.request()])
+    conversation = Conversation()
+    conversation.tools += server_tools("forecast")
+    first = conversation.request()
+    conversation.call("mcp__stockroom__get_item").call("Skill").messages[-1]["content"].append(
+        text(prose("sow", 40))
+    )
+    summary = profiled(tool, [first, conversation.request()])
     counts = column(summary, "count")
     assert counts["tool_definition", "Bash"] == counts["tool_result", "mcp__stockroom__get_item"] == 1
     assert counts["instruction_file", "/home/gardener/nursery/CLAUDE.md"] == counts["skill", None] == 1
@@ -222,10 +224,10 @@ def test_a_capture_names_its_tools_servers_files_and_skills(tool):
 
 
 def test_an_edit_above_a_result_does_not_make_it_a_new_item(tool):
-    talk = Conversation()
-    records = [talk.request(), talk.call(sentences=300).request()]
-    talk.messages[0]["content"][0] = claude_md("Pots are counted one by one.")
-    summary = profiled(tool, [*records, talk.ask().request()])
+    conversation = Conversation()
+    records = [conversation.request(), conversation.call(sentences=300).request()]
+    conversation.messages[0]["content"][0] = claude_md("Pots are counted one by one.")
+    summary = profiled(tool, [*records, conversation.ask().request()])
     item = summary["costliest_items"][0]
     assert (item["kind"], item["source"]["line"], item["path"]) == ("tool_result", 2, "messages[3]")
     assert item["carried_tokens"] == pytest.approx(2 * item["tokens"], abs=2)
@@ -324,12 +326,12 @@ _STEPS = [
     _grow_unseen,
 ]
 _EDITS = [
-    lambda talk: talk.call(count=2),
-    lambda talk: talk.ask(),
-    lambda talk: talk.tools.reverse(),
-    lambda talk: talk.messages.__delitem__(slice(2, 4)),
-    lambda talk: talk.system.clear(),
-    lambda talk: None,
+    lambda conversation: conversation.call(count=2),
+    lambda conversation: conversation.ask(),
+    lambda conversation: conversation.tools.reverse(),
+    lambda conversation: conversation.messages.__delitem__(slice(2, 4)),
+    lambda conversation: conversation.system.clear(),
+    lambda conversation: None,
 ]
 _COUNTS = st.integers(0, 9000)
 
@@ -340,17 +342,17 @@ _COUNTS = st.integers(0, 9000)
     filters=st.sampled_from([(), ("--since", "2027-01-04T09:00:15Z"), ("--model", "opus")]),
 )
 def test_rows_sum_to_the_input_cost(tmp_path, steps, edits, filters):
-    tool, session, talk = (
+    tool, session, conversation = (
         Tool(Path(tempfile.mkdtemp(dir=tmp_path))),
         Session().prompt().call(),
         Conversation(),
     )
     for step, size in steps:
         step(session, size)
-    records = [talk.request(), talk.call().request()]
+    records = [conversation.request(), conversation.call().request()]
     for edit, usage in edits:
-        edit(talk)
-        records.append(talk.request(usage=usage))
+        edit(conversation)
+        records.append(conversation.request(usage=usage))
     tool.write(records, "mixed/capture.jsonl")
     summary = profiled(tool, session.answer().write(tool.folder / "mixed"), *filters)
     rows = summary["groups"]

@@ -25,16 +25,18 @@ def test_the_stabilizers_prediction_matches_really_stabilizing(tool):
 
 @pytest.mark.parametrize(("pause", "pays"), [(900, True), (10, False)])
 def test_the_longer_ttl_pays_only_across_pauses(tool, pause, pays):
-    talk = Conversation()
-    _, found = scenarios(tool, [talk.request(), *(talk.call().request(after=pause) for _ in range(3))])
+    conversation = Conversation()
+    _, found = scenarios(
+        tool, [conversation.request(), *(conversation.call().request(after=pause) for _ in range(3))]
+    )
     assert (found["ttl_1h"]["saved_usd"] > 0) == pays
 
 
 def test_savings_are_priced_from_the_replay_and_ranked(tool):
-    talk = Conversation()
-    first = talk.request(usage=(3, 7000, 0))
-    talk.call("mcp__stockroom__get_item").tools.reverse()
-    capture = [first, talk.request(usage=(3, 7400, 0))]
+    conversation = Conversation()
+    first = conversation.request(usage=(3, 7000, 0))
+    conversation.call("mcp__stockroom__get_item").tools.reverse()
+    capture = [first, conversation.request(usage=(3, 7400, 0))]
     _, found = scenarios(tool, capture)
     assert found["stabilize_tools"]["saved_usd"] == pytest.approx(7000 * (5 - 0.2) / 1e6, rel=0.01)
     savings = [each["saved_usd"] for each in found.values()]
@@ -43,7 +45,7 @@ def test_savings_are_priced_from_the_replay_and_ranked(tool):
 
 
 def test_an_unused_server_is_found_and_priced(tool):
-    capture = staged(Conversation(), lambda talk: None)
+    capture = staged(Conversation(), lambda conversation: None)
     before, found = scenarios(tool, capture)
     assert before["input_tokens"] - found["drop_unused_servers"]["after"]["input_tokens"] == pytest.approx(
         3 * tool.records(capture)[0]["tokens"]["mcp"], abs=3
@@ -56,7 +58,7 @@ def test_another_backend_and_recorded_first_token_times(tool):
     capture = [
         each | {"ttft_ms": ms}
         for each, ms in zip(
-            staged(Conversation(), lambda talk: None, after=900), (900, 100, 700), strict=True
+            staged(Conversation(), lambda conversation: None, after=900), (900, 100, 700), strict=True
         )
     ]
     before, found = scenarios(tool, capture, "--on", "vllm")

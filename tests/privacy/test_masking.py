@@ -120,11 +120,13 @@ def revealed(tool, before, after):
 @pytest.mark.parametrize(("way", "secret"), WAYS, ids=NAMES)
 def test_a_changed_secret_is_masked_wherever_lines_are_shown(tool, way, secret):
     """Only the secret changes, so the lines that give it away are not among those shown."""
-    talk, requests = Conversation(), []
+    conversation, requests = Conversation(), []
     for value, trays in ((secret[::-1], "few"), (secret, "many")):
-        talk.messages[0]["content"][0] = claude_md(f"Water {trays} trays.\n\nThen rest.\n{way.format(value)}")
-        requests.append(talk.request())
-        talk.call()
+        conversation.messages[0]["content"][0] = claude_md(
+            f"Water {trays} trays.\n\nThen rest.\n{way.format(value)}"
+        )
+        requests.append(conversation.request())
+        conversation.call()
     for output in revealed(tool, *requests):
         assert "Water many trays." in output
         assert not shows(output, secret)

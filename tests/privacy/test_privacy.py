@@ -36,24 +36,29 @@ FORMATS = {
 
 def planted(word):
     """A capture with the word in every place that a user controls, and misses that involve them."""
-    talk = Conversation(f"Deploy with {word}.", model=f"/models/{word}.gguf")
-    talk.session, talk.url = f"{word}-session", f"https://{CANARY}.example/v1/messages?key={word}"
-    talk.headers = {
+    conversation = Conversation(f"Deploy with {word}.", model=f"/models/{word}.gguf")
+    conversation.session, conversation.url = (
+        f"{word}-session",
+        f"https://{CANARY}.example/v1/messages?key={word}",
+    )
+    conversation.headers = {
         "authorization": f"Bearer {word}",
         "cookie": word,
         "x-claude-code-agent-id": word,
         "user-agent": word,
         "x-tenant": word,
     }
-    talk.tools += [make_tool(f"mcp__{word}__{word}", fields=(word,)), make_tool(word)]
-    talk.system[2]["text"] += f"\nkey {word}"
-    talk.messages[0]["content"].insert(0, reminder(f"Contents of /home/{word}/CLAUDE.md (rules):\n\n{word}"))
-    capture = [talk.request(), talk.call(word).request(status=400, error=f"bad role {word}")]
-    talk.tools[-2]["input_schema"]["properties"][f"{word}2"] = {word: word}
-    capture.append(talk.request())
-    talk.call().system[2]["text"] += f"\nnow {word}"
-    talk.messages.append({"role": word, "content": [{"type": word, word: word}]})
-    capture.append(talk.request() | {"provider": word, "request_id": word})
+    conversation.tools += [make_tool(f"mcp__{word}__{word}", fields=(word,)), make_tool(word)]
+    conversation.system[2]["text"] += f"\nkey {word}"
+    conversation.messages[0]["content"].insert(
+        0, reminder(f"Contents of /home/{word}/CLAUDE.md (rules):\n\n{word}")
+    )
+    capture = [conversation.request(), conversation.call(word).request(status=400, error=f"bad role {word}")]
+    conversation.tools[-2]["input_schema"]["properties"][f"{word}2"] = {word: word}
+    capture.append(conversation.request())
+    conversation.call().system[2]["text"] += f"\nnow {word}"
+    conversation.messages.append({"role": word, "content": [{"type": word, word: word}]})
+    capture.append(conversation.request() | {"provider": word, "request_id": word})
     capture[-1]["response"]["headers"] = {"server": word}
     return capture
 
@@ -128,19 +133,26 @@ def test_revealed_text_stays_inert(tool):
 
 
 def test_a_formula_in_a_name_stays_text_in_csv(tool):
-    talk = Conversation()
-    talk.headers["x-tenant"] = "=cmd|'/c calc'!A1"
+    conversation = Conversation()
+    conversation.headers["x-tenant"] = "=cmd|'/c calc'!A1"
     output = tool.run(
-        "profile", tool.write([talk.request()]), "--scope", "x-tenant", "--reveal", "names", "--format", "csv"
+        "profile",
+        tool.write([conversation.request()]),
+        "--scope",
+        "x-tenant",
+        "--reveal",
+        "names",
+        "--format",
+        "csv",
     ).stdout
     assert next(csv.DictReader(io.StringIO(output)))["scope"] == "'=cmd|'/c calc'!A1"
 
 
 def changed_rules(rules):
-    talk = Conversation()
-    first = talk.request()
-    talk.call().messages[0]["content"][0] = claude_md(rules)
-    return [first, talk.request()]
+    conversation = Conversation()
+    first = conversation.request()
+    conversation.call().messages[0]["content"][0] = claude_md(rules)
+    return [first, conversation.request()]
 
 
 def test_reveal_text_shows_the_changed_lines_with_secrets_masked(tool):

@@ -17,8 +17,8 @@ from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import Shard, Tally
 from prefix_audit.privacy.names import Namer
 from prefix_audit.redaction.schema import TABLES
-from tests.support import FIXTURES, SHARED, needs_shared, run_process, staged
 from tests.privacy.test_privacy import CANARY, planted
+from tests.support import FIXTURES, SHARED, needs_shared, run_process, staged
 
 KEY, OTHER_KEY = "a made-up key, long enough", "another made-up long key"
 # Set after the files are read, or never set in a further pass of a model.
@@ -55,7 +55,7 @@ def results(tool, *arguments):
 
 
 def broken(name="a"):
-    return staged(Conversation(name=name), lambda talk: talk.tools.reverse())
+    return staged(Conversation(name=name), lambda conversation: conversation.tools.reverse())
 
 
 @pytest.mark.parametrize("capture", ["captures.jsonl", "healthy.jsonl", "projects"])
@@ -110,9 +110,9 @@ def stored_hashes(path):
 
 
 def test_knowing_a_short_prompt_does_not_confirm_it_without_the_key(tool, redact):
-    talk = Conversation("The PIN is 482913")
-    talk.settings["thinking"] = {"type": "enabled", "budget_tokens": 4096}
-    capture = tool.write([talk.request(), talk.call(sentences=40).request()])
+    conversation = Conversation("The PIN is 482913")
+    conversation.settings["thinking"] = {"type": "enabled", "budget_tokens": 4096}
+    capture = tool.write([conversation.request(), conversation.call(sentences=40).request()])
     unkeyed = fingerprint_inputs([Input(str(capture), "")], ReadOptions(Namer(b"any")))
     guessed = set(hashes_in(unkeyed, {}))
     secret = stored_hashes(redact(capture, name="secret"))
@@ -136,9 +136,9 @@ def test_knowing_a_short_prompt_does_not_confirm_it_without_the_key(tool, redact
     ],
 )
 def test_a_private_model_or_host_keeps_its_prices_and_rules(tool, redact, model, url):
-    talk = Conversation(model=model)
-    talk.url = url
-    capture = tool.write(staged(talk, lambda talk: talk.tools.reverse()))
+    conversation = Conversation(model=model)
+    conversation.url = url
+    capture = tool.write(staged(conversation, lambda conversation: conversation.tools.reverse()))
     tool.write(f'[prices."{CANARY}-p*"]\ninput = 7.0', "prefix-audit.toml")
     expected = results(tool, capture)
     assert tool.summary(capture)["totals"]["cost_usd"] > 0
@@ -147,8 +147,10 @@ def test_a_private_model_or_host_keeps_its_prices_and_rules(tool, redact, model,
 
 
 def test_two_private_models_stay_two(tool, redact):
-    talk = Conversation(model="north/claude-opus-4-7")
-    capture = staged(talk, lambda talk: setattr(talk, "model", "south/claude-opus-4-7"))
+    conversation = Conversation(model="north/claude-opus-4-7")
+    capture = staged(
+        conversation, lambda conversation: setattr(conversation, "model", "south/claude-opus-4-7")
+    )
     assert tool.reasons(redact(capture)) == ["cold_start", None, "model_changed"]
 
 
@@ -171,8 +173,10 @@ def test_files_of_different_keys_are_refused(tool, redact):
 
 
 def test_two_redacted_requests_are_compared(tool, redact):
-    talk = Conversation()
-    capture = tool.write(staged(talk, lambda talk: talk.system.append(text(prose("more", 3)))))
+    conversation = Conversation()
+    capture = tool.write(
+        staged(conversation, lambda conversation: conversation.system.append(text(prose("more", 3))))
+    )
     expected = tool.json("diff", f"{capture}:2", f"{capture}:3")
     redact(capture, tool.write(broken("b")), name="several")
     sources = [each["source"] for each in tool.records(Path("several"))]
@@ -198,7 +202,7 @@ def test_a_baseline_holds_for_the_redacted_capture(tool, redact):
 
 
 def test_named_fields_are_chosen_when_redacting(tool, redact):
-    capture = staged(Conversation(), lambda talk: talk.headers.update({"x-pod": "two"}))
+    capture = staged(Conversation(), lambda conversation: conversation.headers.update({"x-pod": "two"}))
     for record in capture[:2]:
         record["request"]["headers"]["x-pod"] = "one"
     assert tool.reasons(redact(capture, "--route", "x-pod"))[-1] == "route_changed"

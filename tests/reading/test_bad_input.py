@@ -45,14 +45,17 @@ COMMANDS = [
 
 
 def small_traffic():
-    talk = Conversation()
-    talk.tools, talk.system[2] = talk.tools[4:6], text("Tend the seedling.", marked=True)
-    talk.settings |= {
+    conversation = Conversation()
+    conversation.tools, conversation.system[2] = (
+        conversation.tools[4:6],
+        text("Tend the seedling.", marked=True),
+    )
+    conversation.settings |= {
         "thinking": {"type": "adaptive"},
         "tool_choice": {"type": "auto"},
         "context_management": {"edits": [{"type": "x"}]},
     }
-    return [talk.request(usage=(3, 2000, 0)), talk.call().request(usage=(3, 400, 2000))]
+    return [conversation.request(usage=(3, 2000, 0)), conversation.call().request(usage=(3, 400, 2000))]
 
 
 def seeds():
@@ -157,9 +160,10 @@ def test_the_parsing_shortcut_is_exact(items, data):
 
 @pytest.mark.parametrize("style", [{"separators": (",", ":")}, {}, {"sort_keys": True}, {"indent": 2}])
 def test_the_shortcut_holds_for_any_spacing_and_key_order(style):
-    talk, decoder = Conversation().call(), Decoder()
+    conversation, decoder = Conversation().call(), Decoder()
     first, second = (
-        decoder.loads(json.dumps(body, **style).encode()) for body in (talk.body(), talk.call().body())
+        decoder.loads(json.dumps(body, **style).encode())
+        for body in (conversation.body(), conversation.call().body())
     )
     assert isinstance(second["messages"], SharedList)
     assert second["messages"][2] is first["messages"][2]

@@ -130,14 +130,17 @@ def test_large_integers_do_not_stop_a_profile(tool):
 
 
 def test_a_loaded_tool_that_changes_breaks_the_cache_where_it_was_loaded(tool):
-    talk = Conversation()
-    talk.tools.append(make_tool("Prune") | {"defer_loading": True})
-    talk.call("ToolSearch").messages[-1]["content"][0]["content"] = [
+    conversation = Conversation()
+    conversation.tools.append(make_tool("Prune") | {"defer_loading": True})
+    conversation.call("ToolSearch").messages[-1]["content"][0]["content"] = [
         {"type": "tool_reference", "tool_name": "Prune"}
     ]
-    capture = [talk.request(), talk.call().request()]
-    talk.tools[-1]["description"] += " Cut above a bud."
-    assert tool.last([*capture, talk.call().request()])["first_change"]["path"] == "messages[3].content[0]"
+    capture = [conversation.request(), conversation.call().request()]
+    conversation.tools[-1]["description"] += " Cut above a bud."
+    assert (
+        tool.last([*capture, conversation.call().request()])["first_change"]["path"]
+        == "messages[3].content[0]"
+    )
 
 
 def test_tools_in_an_input_item_are_tools(tool):

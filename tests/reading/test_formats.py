@@ -16,10 +16,14 @@ from tests.support import run_process, staged
 
 
 def traffic():
-    talk = Conversation()
-    capture = [talk.request(usage=(3, 7000, 0)), talk.call().request(usage=(3, 400, 7000))]
-    talk.call().tools.pop()
-    return [*capture, talk.request(usage=(3, 7500, 0)), talk.call().request(after=900, usage=(3, 7900, 0))]
+    conversation = Conversation()
+    capture = [conversation.request(usage=(3, 7000, 0)), conversation.call().request(usage=(3, 400, 7000))]
+    conversation.call().tools.pop()
+    return [
+        *capture,
+        conversation.request(usage=(3, 7500, 0)),
+        conversation.call().request(after=900, usage=(3, 7900, 0)),
+    ]
 
 
 def essence(records):
@@ -259,24 +263,26 @@ def test_litellm_says_what_it_omits(tool):
 
 
 def test_unknown_fields_and_blocks_are_hashed_and_counted(tool):
-    talk = Conversation()
-    talk.messages[0]["content"].append({"type": "hologram", "frames": ["one two three"] * 50})
-    records = tool.records(staged(talk, lambda talk: talk.messages[0]["content"][-1]["frames"].pop()))
+    conversation = Conversation()
+    conversation.messages[0]["content"].append({"type": "hologram", "frames": ["one two three"] * 50})
+    records = tool.records(
+        staged(conversation, lambda conversation: conversation.messages[0]["content"][-1]["frames"].pop())
+    )
     assert records[-1]["cache"]["miss_reason"] == "history_changed"
     assert records[0]["tokens"]["live_window"] > 150
 
 
 @pytest.mark.parametrize("changed", ["caf\u00e9  au lait", "cafe\u0301 au lait"])
 def test_a_changed_space_or_accent_is_a_real_change(tool, changed):
-    talk = Conversation("caf\u00e9 au lait")
-    assert tool.last(staged(talk, lambda talk: talk.messages[0]["content"][1].update(text=changed)))[
-        "avoidable"
-    ]
+    conversation = Conversation("caf\u00e9 au lait")
+    assert tool.last(
+        staged(conversation, lambda conversation: conversation.messages[0]["content"][1].update(text=changed))
+    )["avoidable"]
 
 
 def test_half_a_surrogate_pair_is_analysed_and_flagged(tool):
-    talk = Conversation()
-    capture = [talk.request(), talk.ask("cut \ud83d").request()]
+    conversation = Conversation()
+    capture = [conversation.request(), conversation.ask("cut \ud83d").request()]
     path = tool.write("".join(json.dumps(each) + "\n" for each in capture))
     assert tool.findings(path) == [("invalid_unicode", "messages[3].content[0]")]
     assert tool.reasons(path) == ["cold_start", None]
@@ -347,22 +353,24 @@ def test_a_transcript_gives_what_usage_alone_can(tool, time, changes, reason):
 
 
 def test_logged_requests_give_a_transcript_buckets_and_causes(tool):
-    talk, rows = Conversation(), transcript([(0, 7000, 0, {}), (10, 7000, 0, {})])
+    conversation, rows = Conversation(), transcript([(0, 7000, 0, {}), (10, 7000, 0, {})])
     prompt = {"role": "user", "content": [text("Hello.")]}
     name = hashlib.sha256(json.dumps(prompt, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
     rows[1]["message"] = prompt
-    for number, (tools, tail) in enumerate([(talk.tools, [name]), (talk.tools[:-1], ["reply", "result"])]):
+    for number, (tools, tail) in enumerate(
+        [(conversation.tools, [name]), (conversation.tools[:-1], ["reply", "result"])]
+    ):
         marks = [{"path": ["messages", 2 * number, "content", 0], "value": {"type": "ephemeral"}}]
         shape = {
             "type": "api-request-shape",
             "shapeHash": str(number),
-            "shape": {"system": talk.system[1:], "tools": tools},
+            "shape": {"system": conversation.system[1:], "tools": tools},
         }
         request = {
             "type": "api-request",
             "id": f"r{number}",
             "shapeHash": str(number),
-            "params": {"model": talk.model},
+            "params": {"model": conversation.model},
             "base": "r0",
         }
         rows += [

@@ -64,9 +64,9 @@ def test_cached_tokens_that_are_counted_twice_count_once(tool, options):
 
 
 def test_only_the_destination_that_counts_twice_is_corrected(tool):
-    talk = Conversation("Is the mint potted?", name="b")
-    talk.url = GATEWAY
-    other = [talk.request(usage=(4, 6000, 0)), talk.call().request(usage=(4, 400, 6000))]
+    conversation = Conversation("Is the mint potted?", name="b")
+    conversation.url = GATEWAY
+    other = [conversation.request(usage=(4, 6000, 0)), conversation.call().request(usage=(4, 400, 6000))]
     total = tool.summary([*altered(count_twice), *other])["totals"]["input_tokens"]
     assert total == tool.summary(HEALTHY)["totals"]["input_tokens"] + 6004 + 6404
 
@@ -94,8 +94,8 @@ def test_a_total_that_holds_unseen_text_is_named_and_billed_as_it_is(tool, hidde
 
 
 def test_an_absent_read_is_zero_only_where_reads_are_reported(tool):
-    def request(talk, **usage):
-        record = talk.call().request()
+    def request(conversation, **usage):
+        record = conversation.call().request()
         record["response"]["body"]["usage"] = {"input_tokens": 400, "output_tokens": 9} | usage
         return record
 
@@ -141,8 +141,8 @@ def test_two_poor_copies_complete_one_another(tool):
 
 
 def test_equal_requests_with_different_ids_are_different_exchanges(tool):
-    talk = Conversation()
-    twins = [talk.request(after=0, usage=(4, 6000, 0)) for _ in range(3)]
+    conversation = Conversation()
+    twins = [conversation.request(after=0, usage=(4, 6000, 0)) for _ in range(3)]
     assert len(tool.records(twins)) == 3
     for each in twins:
         each["response"]["headers"]["request-id"] = "one-trace-id-for-the-whole-job"
@@ -159,8 +159,8 @@ def test_an_id_that_a_stub_gives_to_every_reply_merges_nothing(tool, stub_id, us
 
 
 def test_a_failed_attempt_and_its_retry_stay_two_under_one_request_id(tool):
-    talk = Conversation()
-    capture = [talk.request(status=529), talk.request()]
+    conversation = Conversation()
+    capture = [conversation.request(status=529), conversation.request()]
     capture[1]["response"]["headers"] = capture[0]["response"]["headers"]
     assert [each["status"] for each in tool.records(capture)] == [529, 200]
 

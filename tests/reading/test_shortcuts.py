@@ -54,32 +54,32 @@ def test_a_packed_branch_equals_one_made_node_by_node(branches):
             assert fork(mine, other)[0].depth == fork(plain, other_plain)[0].depth
 
 
-def shuffle_tools(talk, rng):
-    rng.shuffle(talk.tools)
+def shuffle_tools(conversation, rng):
+    rng.shuffle(conversation.tools)
 
 
-def repeat_a_tool(talk, rng):
-    talk.tools.append(rng.choice(talk.tools))
+def repeat_a_tool(conversation, rng):
+    conversation.tools.append(rng.choice(conversation.tools))
 
 
-def mark_a_tool(talk, rng):
-    talk.tools[-1] = talk.tools[-1] | {"cache_control": MARKER}
+def mark_a_tool(conversation, rng):
+    conversation.tools[-1] = conversation.tools[-1] | {"cache_control": MARKER}
 
 
-def edit_the_first_message(talk, rng):
-    talk.messages[0]["content"][-1] = text(f"Try {rng.random()}.")
+def edit_the_first_message(conversation, rng):
+    conversation.messages[0]["content"][-1] = text(f"Try {rng.random()}.")
 
 
-def slide(talk, rng):
-    del talk.messages[2:4]
+def slide(conversation, rng):
+    del conversation.messages[2:4]
 
 
-def think(talk, rng):
-    talk.messages[-2]["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "s"})
+def think(conversation, rng):
+    conversation.messages[-2]["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "s"})
 
 
-def ask(talk, rng):
-    talk.ask()
+def ask(conversation, rng):
+    conversation.ask()
 
 
 FAULTS = [shuffle_tools, repeat_a_tool, mark_a_tool, edit_the_first_message, slide, think, ask]
@@ -88,10 +88,10 @@ FAULTS = [shuffle_tools, repeat_a_tool, mark_a_tool, edit_the_first_message, sli
 @settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from(FAULTS), min_size=2, max_size=8), st.sampled_from(["opus-5-5", "haiku-4-5"]))
 def test_traffic_that_misbehaves_has_the_same_records_without_shortcuts(tool, faults, model):
-    talk, rng, lines = Conversation(model=f"claude-{model}").call().call(), random.Random(0), []
+    conversation, rng, lines = Conversation(model=f"claude-{model}").call().call(), random.Random(0), []
     for fault in faults:
-        fault(talk.call(), rng)
-        lines.append(talk.request())
+        fault(conversation.call(), rng)
+        lines.append(conversation.request())
     path = tool.write(as_lines(lines))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tree, "_MOST_LOOSE_NODES", 1)
@@ -137,10 +137,10 @@ def test_classes_are_counted_by_their_bits_as_by_their_bytes(data):
 
 
 def test_a_change_names_the_place_of_the_tool_in_its_own_request(tool):
-    talk = Conversation()
-    first = talk.request()
-    talk.tools.insert(2, talk.tools.pop())
-    second = talk.call().request()
-    del talk.tools[4]
-    records = tool.records(tool.write(as_lines([first, second, talk.call().request()])))
+    conversation = Conversation()
+    first = conversation.request()
+    conversation.tools.insert(2, conversation.tools.pop())
+    second = conversation.call().request()
+    del conversation.tools[4]
+    records = tool.records(tool.write(as_lines([first, second, conversation.call().request()])))
     assert [each["cache"]["first_change"]["path"] for each in records[1:]] == ["tools[2]", "tools[4]"]

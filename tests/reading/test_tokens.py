@@ -82,22 +82,24 @@ def test_buckets_and_leaves_sum_to_the_total(tool, arguments):
     st.tuples(*[st.integers(0, 50_000)] * 3).filter(any), st.tuples(*[st.integers(0, 50_000)] * 3).filter(any)
 )
 def test_any_recorded_total_is_kept_and_split_without_a_negative(tool, first, second):
-    talk = Conversation()
-    records = tool.records([talk.request(usage=first), talk.call().request(usage=second)])
+    conversation = Conversation()
+    records = tool.records([conversation.request(usage=first), conversation.call().request(usage=second)])
     for record, usage in zip(records, (first, second), strict=True):
         assert record["tokens"]["total_input"] == record["tokens"]["leaf_segments_sum"] == sum(usage)
         assert min(record["tokens"].values()) >= 0
 
 
 def test_each_file_and_server_is_a_leaf_of_its_own(tool):
-    talk = Conversation().call()
+    conversation = Conversation().call()
     files = (
         "Contents of /a/CLAUDE.md (rules):\n\nOne.\n\nContents of /m/MEMORY.md (user's auto-memory):\n\nTwo."
     )
-    talk.messages[0]["content"][0] = reminder(
+    conversation.messages[0]["content"][0] = reminder(
         f"# claudeMd\n{files}\n# currentDate\nToday's date is 2027-01-04."
     )
-    assert {each["id"] for each in tool.records([talk.request()], "--reveal", "names")[0]["segments"]} == {
+    assert {
+        each["id"] for each in tool.records([conversation.request()], "--reveal", "names")[0]["segments"]
+    } == {
         *(
             "system.builtin",
             "tools.core",
@@ -114,19 +116,19 @@ def test_each_file_and_server_is_a_leaf_of_its_own(tool):
 
 
 def test_user_text_code_and_schemas_are_never_taken_for_dynamic(tool):
-    stamp, talk = "2027-01-04T09:00:00Z", Conversation()
-    talk.system[2]["text"] += f"\n```\nlog {stamp}\n```"
-    talk.tools[0]["description"] += stamp
-    talk.ask(f"Today's date is wrong at {stamp}")
-    [record] = tool.records([talk.request()])
+    stamp, conversation = "2027-01-04T09:00:00Z", Conversation()
+    conversation.system[2]["text"] += f"\n```\nlog {stamp}\n```"
+    conversation.tools[0]["description"] += stamp
+    conversation.ask(f"Today's date is wrong at {stamp}")
+    [record] = tool.records([conversation.request()])
     assert (record["tokens"]["dynamic_uncacheable"], record["stability_score"]) == (0, 100)
 
 
 def test_a_random_id_is_flagged_and_not_removed(tool):
-    talk = Conversation()
-    talk.system[2]["text"] += "\nBuild 9fceb02d0a"
-    assert tool.findings([talk.request()]) == [("random_id", "system[2]")]
-    assert "9fceb02d0a" in tool.stabilized([talk.request()], "--to", "vllm")[0]["system"]
+    conversation = Conversation()
+    conversation.system[2]["text"] += "\nBuild 9fceb02d0a"
+    assert tool.findings([conversation.request()]) == [("random_id", "system[2]")]
+    assert "9fceb02d0a" in tool.stabilized([conversation.request()], "--to", "vllm")[0]["system"]
 
 
 def test_canonical_json_keeps_empty_values_that_mean_something():
@@ -150,15 +152,15 @@ def test_images_count_by_their_dimensions(tool):
 
 
 def test_a_deferred_tool_costs_nothing_until_it_is_loaded(tool):
-    talk = Conversation()
-    first = talk.request()
-    talk.tools.append(make_tool("mcp__forecast__get", 30) | {"defer_loading": True})
-    second = talk.call().request()
-    talk.call("ToolSearch").messages[-1]["content"][0]["content"] = [
+    conversation = Conversation()
+    first = conversation.request()
+    conversation.tools.append(make_tool("mcp__forecast__get", 30) | {"defer_loading": True})
+    second = conversation.call().request()
+    conversation.call("ToolSearch").messages[-1]["content"][0]["content"] = [
         {"type": "tool_reference", "tool_name": "mcp__forecast__get"}
     ]
     plain, deferred, loaded = (
-        each["tokens"]["mcp"] for each in tool.records([first, second, talk.request()])
+        each["tokens"]["mcp"] for each in tool.records([first, second, conversation.request()])
     )
     assert plain == deferred < loaded - 300
 
@@ -217,12 +219,12 @@ def test_long_base64_is_estimated_within_one_percent_and_all_else_is_exact(versi
 
 def test_the_order_of_servers_instructions_does_not_move_their_hash(tool):
     def mcp_hash(*names):
-        talk = Conversation()
-        talk.messages[0]["content"].insert(
+        conversation = Conversation()
+        conversation.messages[0]["content"].insert(
             0,
             reminder("# MCP Server Instructions\n\n" + "\n\n".join(f"## {name}\nUse it." for name in names)),
         )
-        return tool.records([talk.request()])[0]["key"]["mcp_descriptor_hmac"]
+        return tool.records([conversation.request()])[0]["key"]["mcp_descriptor_hmac"]
 
     assert mcp_hash("alpha", "beta") == mcp_hash("beta", "alpha") != mcp_hash("alpha")
 

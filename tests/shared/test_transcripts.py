@@ -7,8 +7,8 @@ import pytest
 from fixtures.traffic import START
 from fixtures.transcripts import Session
 from prefix_audit.captures.exchange import Exchange
-from tests.support import SHARED, needs_shared, read_lines
 from tests.reading.test_transcripts import items
+from tests.support import SHARED, needs_shared, read_lines
 
 pytestmark = needs_shared
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from prefix_audit.accounts.layout import Accountant
 from prefix_audit.cache.tree import Node
 from prefix_audit.captures.exchange import Exchange, Source
-from prefix_audit.diff.segments import SegmentDiffer, Compared
+from prefix_audit.diff.segments import Compared, SegmentDiffer
 from prefix_audit.fingerprints.types import Form
 from prefix_audit.ingest.reread import reread
 from prefix_audit.jsonio import Json, as_object, dig, sorted_json
@@ -72,7 +72,9 @@ def _shown(body: Json | None, path: str, namer: Namer) -> str:
 def _changed_fields(change: Change, judged: Judged, old: Texts, new: Texts, namer: Namer) -> tuple[str, ...]:
     assert judged.earlier and judged.outcome
     layout, before, after = Accountant().layout, judged.earlier.prompt, judged.outcome.prompt
-    tools = SegmentDiffer(Compared(before, layout(before), old), Compared(after, layout(after), new), namer).tools()
+    tools = SegmentDiffer(
+        Compared(before, layout(before), old), Compared(after, layout(after), new), namer
+    ).tools()
     changed = change.now and namer.hmac(change.now.piece.canonical)
     facts = next((each.metadata for each in tools if each.after_hmac == changed), {})
     return tuple(f"{each['change']}: {each['path']}" for each in facts.get("fields", ()))
