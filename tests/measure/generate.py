@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import sysconfig
+from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
@@ -124,7 +125,8 @@ def write_transcripts(folder, sessions, turns=300):
         rng, stored = random.Random(session), 0
         with (folder / f"{session}.jsonl").open("w", encoding="utf-8") as file:
             for turn in range(turns):
-                row = {"sessionId": f"s{session}", "version": "2.1.114", "timestamp": START + turn * 10}
+                time = datetime.fromtimestamp(START + turn * 10, UTC).strftime("%Y-%m-%dT%H:%M:%S.000Z")
+                row = {"sessionId": f"s{session}", "version": "2.1.114", "timestamp": time}
                 result = {
                     "role": "user",
                     "content": [{"type": "tool_result", "content": _snippet(rng, 6000)}],
@@ -135,7 +137,7 @@ def write_transcripts(folder, sessions, turns=300):
                     "cache_read_input_tokens": stored,
                 }
                 reply = {
-                    "id": f"msg_{session}_{turn}",
+                    "id": f"msg_{session:012x}{turn:012x}",
                     "model": "claude-opus-5-5",
                     "content": [text("Done.")],
                     "usage": usage,
