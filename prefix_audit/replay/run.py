@@ -9,8 +9,9 @@ from prefix_audit.cache.base import CacheModel, EntryState, Lookup
 from prefix_audit.cache.models import new_cache
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Breakpoint, Comparable, Prompt
-from prefix_audit.cache.tree import Tree
+from prefix_audit.cache.tree import Node, Tree
 from prefix_audit.cache.view import Fixes, View
+from prefix_audit.ingest.arrival import Sent
 from prefix_audit.replay.anchors import anchor, scale_like, usage_scale
 from prefix_audit.replay.destinations import Destination
 from prefix_audit.replay.paths import Paths
@@ -37,6 +38,7 @@ class Laid(Struct, frozen=True, eq=False, gc=False):
     prompt: Prompt
     # What the cache holds: the prompt itself, or its token ids.
     cached: Comparable
+    total: int
     # Corrects the sizes of entries, never this request's own prediction.
     recorded_read: int | None
 
@@ -62,36 +64,55 @@ def _views(tree: Tree, fixes: Fixes) -> Callable[[Profile, str], View]:
     return cache(lambda profile, model: View(tree, profile, model, fixes))
 
 
+def _is_sent_alike(path: Sent, earlier: Sent) -> bool:
+    """Whether two paths made from usage differ only in their tails."""
+    one, other = path.request, earlier.request
+    is_marked_alike = one.head_markers is other.head_markers and bool(one.head_markers)
+    return is_marked_alike and one.settings is other.settings and one.scope == other.scope
+
+
+def _moved_on(earlier: Prompt, tail: Node) -> Prompt:
+    """A view leaves unseen pieces as they are, so only the tail and its marker have to move."""
+    *marks, last = earlier.breakpoints
+    return structs.replace(earlier, tail=tail, breakpoints=(*marks, Breakpoint(tail, last.ttl_seconds)))
+
+
 def lay_out(traffic: Traffic, destinations: SomeDestinations) -> list[Laid | None]:
     """The requests as they were, with their sizes anchored to the recorded usage."""
     view, rendered = _views(traffic.tree, NO_FIXES), traffic.render(destinations, NO_FIXES)
     laid: list[Laid | None] = []
+    # Each destination's latest request that is known by its usage and ends in a marker.
+    latest: dict[Destination, tuple[Sent, Prompt]] = {}
     for turn, path, destination in zip(traffic.turns, traffic.paths, destinations, strict=True):
         if not (path and destination):
             laid.append(None)
             continue
-        request, profile, previous = turn.request, destination.profile, turn.previous
-        prompt, tokens = (
-            view(profile, request.model).prompt(path.request, path.history),
-            rendered.get(turn.index),
-        )
-        if request.usage and not turn.is_whole:
-            prompt.scale = usage_scale(prompt, request.usage, profile)
+        request, profile, usage, tokens = turn.request, destination.profile, turn.request.usage, None
+        if usage and not turn.is_whole:
+            if (alike := latest.get(destination)) and _is_sent_alike(path, alike[0]):
+                prompt = _moved_on(alike[1], path.history.tail)
+            else:
+                prompt = view(profile, request.model).prompt(path.request, path.history)
+                if prompt.breakpoints and not profile.context_tokens:
+                    latest[destination] = path, structs.replace(prompt)
+            prompt.scale = usage_scale(prompt, usage, profile)
         else:
+            prompt, previous = view(profile, request.model).prompt(path.request, path.history), turn.previous
             is_alike = previous and previous.is_whole and previous.request.model == request.model
-            earlier = laid[previous.index] if previous and is_alike else None
-            prompt.scale = anchor(
-                prompt,
-                request,
-                earlier.prompt if earlier else None,
-                tokens.total if tokens else None,
-                profile,
+            earlier, tokens = (
+                laid[previous.index] if previous and is_alike else None,
+                rendered.get(turn.index),
             )
-        laid.append(Laid(prompt, tokens or prompt, request.usage.read if request.usage else None))
+            known_total = tokens.total if tokens else None
+            prompt.scale = anchor(prompt, request, earlier.prompt if earlier else None, known_total, profile)
+        cached = tokens or prompt
+        laid.append(Laid(prompt, cached, cached.total, usage.read if usage else None))
     return laid
 
 
 def _lasting(prompt: Prompt, ttl_seconds: int) -> Prompt:
+    if not prompt.breakpoints or prompt.breakpoints[0][1] == prompt.breakpoints[-1][1] == ttl_seconds:
+        return prompt
     breakpoints = tuple([Breakpoint(each.node, ttl_seconds) for each in prompt.breakpoints])
     return structs.replace(prompt, breakpoints=breakpoints)
 
@@ -108,14 +129,16 @@ def lay_out_again(
             laid.append(None)
             continue
         usage, profile, prompt = turn.request.usage, destination.profile, was.prompt
-        if not (is_laid_alike and profile is was.profile) or path is turn.client_side:
+        is_as_it_was = is_laid_alike and profile is was.profile and path is not turn.client_side
+        if not is_as_it_was:
             prompt = view(profile, destination.model).prompt(path.request, path.history)
             prompt.scale = scale_like(prompt, was.prompt)
         # Only Anthropic's markers choose their own lifetime.
         if fixes.ttl_seconds and profile.follows_claude_rules:
             prompt = _lasting(prompt, fixes.ttl_seconds)
         read = usage.read if usage and prompt.head.node is was.prompt.head.node else None
-        laid.append(Laid(prompt, rendered.get(turn.index) or prompt, read))
+        cached = rendered.get(turn.index) or prompt
+        laid.append(Laid(prompt, cached, was.total if is_as_it_was else cached.total, read))
     return laid
 
 
@@ -167,7 +190,7 @@ def serve(
             else model.use(cached, turn.time, ready, each.recorded_read)
         )
         outcomes.append(
-            Outcome(each.prompt, cached, destination.profile, lookup, state, size, shares_cache, cached.total)
+            Outcome(each.prompt, cached, destination.profile, lookup, state, size, shares_cache, each.total)
         )
     return tuple(outcomes)
 

@@ -1,7 +1,14 @@
 """A stage changes nothing that it is given, so running it again gives the same result."""
 
-import pytest
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
 
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from fixtures import transcripts
 from prefix_audit.cli.options import AuditOptions
 from prefix_audit.cli.session import Session
 from prefix_audit.replay.run import replay
@@ -30,3 +37,26 @@ def test_what_ifs_and_filters_leave_the_audit_as_it_was(analysis):
     again = Analysis(analysis.audit, Filters())
     assert list(again.records()) == records
     assert again.simulate(["vllm"]) == simulation
+
+
+STEPS = {
+    "call": lambda session: session.call(),
+    "pause": lambda session: session.answer().wait(900).prompt(),
+    "compact": lambda session: session.compact(),
+    "shrink": lambda session: session.call(result=4000).microcompact(3000),
+    "subagent": lambda session: session.subagent(lambda agent: agent.call().answer(), ttl="1h"),
+    "lengthen": lambda session: setattr(session, "ttl", "1h"),
+    "switch": lambda session: setattr(session, "model", "claude-haiku-4-5"),
+}
+
+
+@settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from(sorted(STEPS)), max_size=12))
+def test_moving_a_prompt_on_equals_laying_it_out_anew(tool, steps):
+    transcript = transcripts.Session().prompt().call().compact()
+    for step in steps:
+        STEPS[step](transcript)
+    folder = transcript.answer().write(Path(tempfile.mkdtemp(dir=tool.folder)))
+    with patch("prefix_audit.replay.run._is_sent_alike", return_value=False):
+        plain = tool.records(folder), tool.json("simulate", folder)
+    assert (tool.records(folder), tool.json("simulate", folder)) == plain
