@@ -1,6 +1,7 @@
 """Every executor gives the result of one process, or a clear error."""
 
 import gc
+import multiprocessing
 import os
 import pickle
 from contextlib import suppress
@@ -49,20 +50,23 @@ def test_a_shard_is_small_and_holds_no_text():
     assert not any(word in shard for word in (b"seedling", b"stockroom", b"gardener", b"basil"))
 
 
-@pytest.mark.parametrize("capture", [CAPTURE, FIXTURES / "projects"], ids=lambda path: path.name)
-def test_a_task_leaves_nothing_for_the_cycle_collector(capture):
-    """The program turns it off, so a worker would keep such garbage from every task."""
+def garbage_of_a_task(capture):
     options = ReadOptions(Namer(b"key"))
     inputs = find_inputs([str(capture)], options.namer)
     # The first run imports modules and fills caches.
     fingerprint_inputs(inputs, options)
     gc.collect()
     gc.disable()
-    try:
-        fingerprint_inputs(inputs, options)
-        assert gc.collect() == 0
-    finally:
-        gc.enable()
+    fingerprint_inputs(inputs, options)
+    return gc.collect()
+
+
+@pytest.mark.parametrize("capture", [CAPTURE, FIXTURES / "projects"], ids=lambda path: path.name)
+def test_a_task_leaves_nothing_for_the_cycle_collector(capture):
+    """The program turns it off, so a worker would keep such garbage from every task."""
+    # In a new process, where no thread of an earlier test makes garbage of its own.
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(garbage_of_a_task, (capture,)) == 0
 
 
 def test_conversations_that_span_files_are_the_same_on_every_executor(tool, scattered, scheduler):
