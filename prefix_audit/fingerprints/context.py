@@ -8,13 +8,13 @@ from msgspec import Struct, structs
 from prefix_audit.captures.evidence import BlindSpot, Content, ContentKind
 from prefix_audit.captures.exchange import CREDENTIAL, Exchange, Source, field_at, session_in
 from prefix_audit.captures.formats import FORMATS
-from prefix_audit.codes import STATED_REASONS
 from prefix_audit.fingerprints.identity import exchange_ids
 from prefix_audit.fingerprints.options import ReadOptions
 from prefix_audit.fingerprints.types import Fingerprint, Owner
 from prefix_audit.jsonio import as_text, dig, digest, digest_of
 from prefix_audit.prefix.ir import mcp_server
 from prefix_audit.privacy.names import Namer
+from prefix_audit.stated_reasons import STATED_REASONS
 
 _HOST = re.compile(r"\w+://([^/]*)")
 _VERSION = re.compile(r"(?:^|claude-cli/|cc_version=)(\d{1,3}\.\d{1,3}\.\d{1,4})\b", re.ASCII)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from prefix_audit.captures.evidence import BlindSpot, Content, ContentKind, Event
 from prefix_audit.captures.exchange import Source
 from prefix_audit.captures.formats import FORMATS
-from prefix_audit.codes import CODES, STATED_REASONS
+from prefix_audit.codes import CODES
 from prefix_audit.dialects import DIALECTS
 from prefix_audit.dialects.usage import Usage
 from prefix_audit.fingerprints.settings import Settings
@@ -30,6 +30,7 @@ from prefix_audit.redaction.columns import (
     reference,
     together,
 )
+from prefix_audit.stated_reasons import STATED_REASONS
 from prefix_audit.tokens.counter import ESTIMATE
 
 _SESSION_OR_ROUTE = re.compile(r"hmac-sha256:[0-9a-f]{32}")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct, structs
 
-from prefix_audit import codes, tolerances
+from prefix_audit import tolerances
 from prefix_audit.cache.tree import HEAD, ROOT
 from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.dialects import own_path
@@ -13,6 +13,7 @@ from prefix_audit.prefix.ir import SYSTEM_ROLES
 from prefix_audit.prefix.segments import ATTRIBUTION, HISTORY
 from prefix_audit.replay.destinations import attribution_of
 from prefix_audit.replay.run import Outcome
+from prefix_audit.stated_reasons import STATED_REASONS
 from prefix_audit.threads.turn import Turn
 from prefix_audit.verdicts.events import USUALLY_REBUILDS, likely_cause
 from prefix_audit.verdicts.hits import HitOrMiss, own_prefix, shareable
@@ -98,7 +99,7 @@ def _never_cached(miss: Miss) -> Explanation | None:
 
 
 def _stated(miss: Miss) -> Explanation | None:
-    if not (miss.is_recorded and (stated := codes.STATED_REASONS.get(miss.turn.request.stated_reason))):
+    if not (miss.is_recorded and (stated := STATED_REASONS.get(miss.turn.request.stated_reason))):
         return None
     # The request itself may show which of the things that the provider means it was.
     if seen := next((each for each in miss.changes if each.code in stated.codes), None):
