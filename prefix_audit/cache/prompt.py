@@ -130,6 +130,10 @@ class Prompt(Struct, eq=False):
         return self.size(self.end) + self.scale.trail
 
     @property
+    def last_marker_ttl(self) -> int | None:
+        return self.breakpoints[-1].ttl_seconds if self.breakpoints else None
+
+    @property
     def counted_total(self) -> int:
         """Untouched by this request's own usage, which must not sway a prediction."""
         return self.head.node.tokens + self.tail.tokens

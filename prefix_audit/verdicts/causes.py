@@ -128,7 +128,7 @@ def _expired(miss: Miss) -> Explanation | None:
     if miss.outcome.entry_state != "expired" or miss.turn.follows_compaction:
         return None
     prompt, pause = miss.earlier.prompt, miss.turn.time - miss.compared.time
-    lifetime = prompt.breakpoints[-1].ttl_seconds if prompt.breakpoints else prompt.ttl_seconds or 0
+    lifetime = prompt.last_marker_ttl or prompt.ttl_seconds or 0
     is_stamped_late = BlindSpot.START_TIME in miss.turn.request.blind_spots
     return Explanation(
         "ttl_expired", "usage", is_likely=is_stamped_late and pause < lifetime + _LONGEST_REPLY_SECONDS

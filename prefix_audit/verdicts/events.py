@@ -30,10 +30,6 @@ TRIGGERS = {
 USUALLY_REBUILDS = set(TRIGGERS) - {"prompt_after_thinking", Event.INTERRUPT, Event.PERMISSION_MODE}
 
 
-def _lifetime(outcome: Outcome) -> int | None:
-    return outcome.prompt.breakpoints[-1].ttl_seconds if outcome.prompt.breakpoints else None
-
-
 def _drops_thinking(turn: Turn) -> bool:
     """Whether a new prompt makes an older model leave out thinking that is already in the cache."""
     claude, earlier = claude_model(turn.request.model), turn.previous
@@ -50,7 +46,7 @@ def events_before(turn: Turn, previous: Turn, outcome: Outcome, earlier: Outcome
     """Those that the log states, and those that show in the two requests' versions and usage."""
     shown = {
         "upgrade": len({turn.request.client_version, previous.request.client_version} - {None}) > 1,
-        "lifetime": len({_lifetime(outcome), _lifetime(earlier)} - {None}) > 1,
+        "lifetime": len({outcome.prompt.last_marker_ttl, earlier.prompt.last_marker_ttl} - {None}) > 1,
         "prompt_after_thinking": _drops_thinking(turn),
         "context_shrank": earlier.total - outcome.total > tolerances.ANCHORED_OFFSET.of(earlier.total),
     }
