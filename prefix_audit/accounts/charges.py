@@ -41,7 +41,11 @@ def charge_of(judged: Judged) -> Charge | None:
 
 
 _RATES = ("input_rate", "read_rate", "write_rate", "write_1h_rate")
-_COUNTS = ("charged_tokens", "best_read_tokens", "best_write_tokens", "best_write_1h_tokens")
+_OF_CHARGE = {
+    "charged_tokens": (pl.Int64, "total"),
+    **{f"best_{name}_tokens": (pl.Int64, name) for name in ("read", "write", "write_1h")},
+    "is_recorded": (pl.Boolean, "is_recorded"),
+}
 _RATE_TYPES = dict.fromkeys((*_RATES, "output_rate"), pl.Float64)
 
 
@@ -64,12 +68,12 @@ def charges_frame(
         sum(prices.extras_usd(each.request, each.destination.profile)) if its else None
         for each, its in zip(judged, rates, strict=True)
     ]
-    counts = dict(zip(_COUNTS, ((pl.Int64, field) for field in Charge.__struct_fields__), strict=False))
-    columns = series_of(charges, counts | {"is_recorded": (pl.Boolean, "is_recorded")})
-    return table.hstack([*columns, pl.Series("fees_usd", fees, pl.Float64)])
+    return table.hstack([*series_of(charges, _OF_CHARGE), pl.Series("fees_usd", fees, pl.Float64)])
 
 
-_READ, _WRITE, _WRITE_1H = (pl.col(name).fill_null(0) for name in _COUNTS[1:])
+_READ, _WRITE, _WRITE_1H = (
+    pl.col(f"best_{name}_tokens").fill_null(0) for name in ("read", "write", "write_1h")
+)
 _TOTAL = pl.max_horizontal(pl.col("charged_tokens"), _READ + _WRITE)
 INPUT_USD: pl.Expr = input_usd(list(map(pl.col, _RATES)), _TOTAL, _READ, _WRITE, _WRITE_1H)
 
