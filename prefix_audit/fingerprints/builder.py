@@ -1,11 +1,6 @@
 """Fingerprint exchanges into a shard, paying only for what each request adds."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import islice
-from typing import cast
-
-from msgspec import Struct
 
 from prefix_audit import dialects
 from prefix_audit.captures.exchange import Exchange, Skipped
@@ -14,38 +9,25 @@ from prefix_audit.captures.inputs import Input
 from prefix_audit.captures.read import CaptureReader, Item
 from prefix_audit.dialects.base import Dialect
 from prefix_audit.fingerprints.context import Describer
+from prefix_audit.fingerprints.histories import Histories
 from prefix_audit.fingerprints.identity import record_identity
 from prefix_audit.fingerprints.options import ReadOptions
-from prefix_audit.fingerprints.parts import KnownMessage, PartReader, Tools, marker_on
+from prefix_audit.fingerprints.parts import PartReader, marker_on
 from prefix_audit.fingerprints.pieces import PieceMaker
 from prefix_audit.fingerprints.settings import SettingsReader
 from prefix_audit.fingerprints.triage import Triage
-from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Shard
-from prefix_audit.jsonio import Json, SharedList, digest
+from prefix_audit.fingerprints.types import Fingerprint, Marker, Piece, Shard
+from prefix_audit.jsonio import digest
 from prefix_audit.tokens.counter import Counter, counter_for
-
-
-class _History(Struct, gc=False):
-    """The state after one message."""
-
-    context: object
-    link: int = NO_LINK
-    markers: tuple[Marker, ...] = ()
-
-
-@lru_cache(maxsize=4096)
-def _path(key: str, message: int, place: str) -> str:
-    return f"{key}[{message}]{place}"
 
 
 class ShardBuilder:
     def __init__(self, options: ReadOptions) -> None:
         self._triage = Triage(options.is_strict)
-        self.shard, self._options = Shard(tally=self._triage.tally), options
+        self._options, self._histories = options, Histories()
+        self.shard = Shard(links=self._histories.links, tally=self._triage.tally)
         self._makers: dict[Counter, PieceMaker] = {}
         self._readers: dict[tuple[str, Counter], PartReader] = {}
-        self._chains = {NO_LINK: b""}
-        self._links: dict[tuple[int, Piece, int], int] = {}
         self._systems: dict[tuple[Piece, ...], tuple[Piece, ...]] = {}
         self._head_markers: dict[tuple[Marker, ...], tuple[Marker, ...]] = {}
         self._settings, self._describe = SettingsReader(), Describer(options).describe
@@ -86,62 +68,21 @@ class ShardBuilder:
         for block in request.system:
             system += reader.maker.system(block)
             markers += marker_on(block, system[-1], block.place)
-        history = self._history(body, leading, reader, tools, result.usage is not None)
+        history = self._histories.add(dialect.history(body), leading, reader, tools, result.usage is not None)
         result.tools, result.system = tools.pieces, self._systems.setdefault(system, system)
         result.head_markers = self._head_markers.setdefault(markers, markers)
         result.settings = self._settings.of(request, body, exchange.headers, counter)
         result.history, result.history_markers = history.link, history.markers
         if not result.ids and exchange.started is not None:
-            content = digest(self._chain(history.link), *[piece.wire for piece in tools.pieces + system])
+            content = digest(
+                self._histories.digest(history.link), *[piece.wire for piece in tools.pieces + system]
+            )
             result.identity = record_identity(exchange, content, (result.scope, result.session, result.agent))
         return result
 
     def _reader(self, dialect: Dialect, counter: Counter) -> PartReader:
         maker = self._makers.setdefault(counter, PieceMaker(self._options, counter))
         return self._readers.setdefault((dialect.name, counter), PartReader(dialect, maker))
-
-    def _history(
-        self, body: Json, leading: int, reader: PartReader, tools: Tools, is_anchored: bool
-    ) -> _History:
-        items, context = reader.dialect.history(body), tools.messages_context
-        is_shared = isinstance(items, SharedList)
-        notes = items.notes if isinstance(items, SharedList) else []
-        if notes and not (isinstance(notes[-1], _History) and notes[-1].context is context):
-            notes.clear()
-        notes += [_History(context)] * (leading - len(notes))
-        link, markers = (notes[-1].link, notes[-1].markers) if notes else (NO_LINK, ())
-        numbers = self._links
-        for index, message in enumerate(reader.messages(items[len(notes) :], tools, is_anchored), len(notes)):
-            start = link
-            for piece in message.pieces:
-                link = numbers.setdefault((link, piece, index), len(numbers))
-            if message.markers:
-                markers += self._placed(message, start, index, reader.dialect.history_key)
-            if is_shared:
-                notes.append(_History(context, link, markers))
-        return _History(context, link, markers)
-
-    def _placed(self, message: KnownMessage, link: int, index: int, key: str) -> tuple[Marker, ...]:
-        links = [link := self._links[link, piece, index] for piece in message.pieces]
-        return tuple(
-            [
-                Marker(
-                    links[cast(int, each.at)], each.ttl_seconds, _path(key, index, each.path), each.is_allowed
-                )
-                for each in message.markers
-            ]
-        )
-
-    def _chain(self, link: int) -> bytes:
-        """The digest of a history. A link comes after its parent."""
-        chains, links = self._chains, self._links
-        for parent, piece, _ in list(islice(reversed(links), len(links) + 1 - len(chains)))[::-1]:
-            chains[len(chains) - 1] = digest(chains[parent], piece.wire)
-        return chains[link]
-
-    def finish(self) -> Shard:
-        self.shard.links = list(self._links)
-        return self.shard
 
 
 def fingerprint_inputs(inputs: Sequence[Input], options: ReadOptions) -> Shard:
@@ -152,7 +93,7 @@ def fingerprint_inputs(inputs: Sequence[Input], options: ReadOptions) -> Shard:
         for item in reader.read(source):
             builder.add(item)
     builder.shard.lines = reader.lines_read
-    return builder.finish()
+    return builder.shard
 
 
 def fingerprint_exchanges(exchanges: Sequence[Exchange], options: ReadOptions) -> Shard:
@@ -160,4 +101,4 @@ def fingerprint_exchanges(exchanges: Sequence[Exchange], options: ReadOptions) -
     builder.begin_input()
     for exchange in exchanges:
         builder.add(exchange)
-    return builder.finish()
+    return builder.shard

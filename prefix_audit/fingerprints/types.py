@@ -1,6 +1,7 @@
 """What is kept of a capture once its text is gone."""
 
 from collections import Counter
+from collections.abc import Iterator
 from enum import StrEnum
 
 from msgspec import Struct, field, structs
@@ -252,13 +253,24 @@ class Tally(Struct):
         self.skipped = (self.skipped + other.skipped)[: self.MOST_LISTED]
 
 
+class Links(Struct):
+    """Histories as a tree. A link is a place in these columns, and comes after its parent."""
+
+    parents: list[int] = []
+    pieces: list[Piece] = []
+    # The index of the message that each piece is in.
+    messages: list[int] = []
+
+    def __iter__(self) -> Iterator[tuple[int, Piece, int]]:
+        return zip(self.parents, self.pieces, self.messages, strict=True)
+
+
 class Shard(Struct):
     """The fingerprints of some inputs: small, free of captured text, and sent between processes."""
 
     # One list for each input, in the input's own order.
     requests: list[list[Fingerprint]] = []
-    # The histories as a tree: (parent link, piece, index of its message).
-    links: list[tuple[int, Piece, int]] = []
+    links: Links = field(default_factory=Links)
     tally: Tally = field(default_factory=Tally)
     # For a span of a file: how many lines it has, and whether the shard before it holds the span before it.
     lines: int = 0

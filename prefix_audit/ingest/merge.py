@@ -4,7 +4,7 @@ import heapq
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress, count, pairwise
-from operator import attrgetter, itemgetter, ne
+from operator import attrgetter, ne
 
 from msgspec import structs
 
@@ -53,8 +53,8 @@ class _Merger:
 
     def _nodes(self, shard: Shard) -> Callable[[int], Node]:
         """Put a shard's links in the tree, as many at a time as follow one another. Finds a link's node."""
-        parents, messages = (list(map(itemgetter(column), shard.links)) for column in (0, 2))
-        pieces = list(map(self._piece, map(itemgetter(1), shard.links)))
+        parents, messages = shard.links.parents, shard.links.messages
+        pieces = list(map(self._piece, shard.links.pieces))
         tails = {each.history for requests in shard.requests for each in requests}
         before_a_branch = compress(count(-1), map(ne, parents, count(-1)))
         lasts = sorted({NO_LINK, *tails, *before_a_branch, len(pieces) - 1})

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from io import BufferedReader
 from itertools import accumulate, pairwise
+from operator import attrgetter
 from zlib import crc32
 
 import msgspec
@@ -17,7 +18,7 @@ from prefix_audit.captures.inputs import STDIN, Input
 from prefix_audit.captures.parse import open_raw
 from prefix_audit.errors import AuditError
 from prefix_audit.fingerprints.options import ReadOptions
-from prefix_audit.fingerprints.types import Shard, Tally
+from prefix_audit.fingerprints.types import Links, Shard, Tally
 from prefix_audit.pricing.prices import Prices, Rates
 from prefix_audit.privacy.masking import inert
 from prefix_audit.redaction.columns import LaterReleaseError, Reader, StoredTable, Writer
@@ -100,7 +101,7 @@ def _loaded(line: bytes, label: str, header: Header) -> Shard:
     )
     return Shard(
         requests=[requests[start:end] for start, end in pairwise([0, *accumulate(part.inputs)])],
-        links=[(each.parent, each.piece, each.message) for each in links],
+        links=Links(*(list(map(attrgetter(column), links)) for column in Link.__struct_fields__)),
         tally=tally,
         continues_file=part.continues_file,
     )
