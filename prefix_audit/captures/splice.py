@@ -13,7 +13,7 @@ from typing import Any
 
 import orjson
 from msgspec import Struct
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from prefix_audit.captures.framing import scan_value
 from prefix_audit.jsonio import SharedItem, SharedList
@@ -22,7 +22,7 @@ _ARRAY = re.compile(rb'"(?:messages|input|contents|tools)"[ \t\r\n]*:[ \t\r\n]*(
 _AFTER_ITEM = re.compile(rb"[ \t\r\n]*(?:,[ \t\r\n]*|(\]))")
 _OPENING_BYTES, _MOST_OPENINGS, _FIRST_ITEM_WINDOW = 256, 10_000, 16_384
 _ARRAYS_PER_FIRST_ITEM = 4
-_KEPT_BYTES, _KEPT_ITEM_BYTES = 56 * 2**20, 32 * 2**20
+_KEPT_BYTES, _KEPT_ITEM_BYTES = 56 * 2**20, 64 * 2**20
 # An array with more new items than this did not just grow, so they are kept in case they move again.
 _MOST_APPENDED_ITEMS, _ITEM_OPENING_BYTES = 6, 128
 
@@ -48,8 +48,9 @@ class Splicer:
         self._seen: OrderedDict[int, list[_Seen]] = OrderedDict()
         self._first_item_sizes: dict[bytes, int] = {}
         self._kept_bytes = self._kept_item_bytes = 0
-        # By their bytes, by the bytes that they open with, and by the identity of the item before.
-        self._items: dict[bytes | int, tuple[bytes, SharedItem]] = {}
+        self._items: dict[bytes, SharedItem] = {}
+        # Each with the comma before it, by its opening bytes and by the identity of the item before it.
+        self._next_items: dict[bytes | int, tuple[bytes, SharedItem]] = {}
 
     def loads(self, record: bytes, parse_remainder: Callable[[bytes], Any] = orjson.loads) -> Any:
         """Equals a parse of the whole record, or raises ValueError and leaves the record to one."""
@@ -88,45 +89,48 @@ class Splicer:
     def _parse_items(self, record: bytes, start: int, items: list[Any], ends: list[int]) -> int:
         """Add the items that follow the shared ones; return where the array ends."""
         at = first = start + ends[-1] if ends else start
-        find, text, last_appended = self._items.get, "", len(items) + _MOST_APPENDED_ITEMS
+        find, text, last_appended = self._next_items.get, "", len(items) + _MOST_APPENDED_ITEMS
         while True:
+            item_start = at
             if ends:
-                if record[at : at + 2] == b",{":
-                    at += 1
-                elif not (after := _AFTER_ITEM.match(record, at)):
+                while (
+                    (known := find(record[at : at + _ITEM_OPENING_BYTES])) and record.startswith(known[0], at)
+                ) or ((known := find(id(items[-1]))) and record.startswith(known[0], at)):
+                    items.append(known[1])
+                    at += len(known[0])
+                    ends.append(at - start)
+                if not (after := _AFTER_ITEM.match(record, at)):
                     raise ValueError
-                elif after[1]:
+                if after[1]:
                     return after.end()
-                else:
-                    at = after.end()
-            opening = record[at : at + _ITEM_OPENING_BYTES]
-            known = find(opening)
-            if not (known and record.startswith(known[0], at)):
-                before = id(items[-1]) if items else 0
-                known = find(before)
-                if not (known and record.startswith(known[0], at)):
-                    text = text or str(memoryview(record)[first:], "latin-1")
-                    raw = record[at : first + scan_value(text, at - first)[1]]
-                    is_kept = len(items) >= last_appended
-                    known = self._item(raw, opening, before) if is_kept else (raw, orjson.loads(raw))
-            items.append(known[1])
-            at += len(known[0])
+                item_start = after.end()
+            text = text or str(memoryview(record)[first:], "latin-1")
+            end = first + scan_value(text, item_start - first)[1]
+            item = self._item(record[item_start:end], is_kept=len(items) >= last_appended)
+            if ends and type(item) is SharedItem:
+                known = record[at:end], item
+                self._next_items[record[at : at + _ITEM_OPENING_BYTES]] = self._next_items[id(items[-1])] = (
+                    known
+                )
+                self._kept_item_bytes += end - at + _ITEM_OPENING_BYTES
+            items.append(item)
+            at = end
             ends.append(at - start)
 
-    def _item(self, raw: bytes, opening: bytes, before: int) -> tuple[bytes, Any]:
+    def _item(self, raw: bytes, *, is_kept: bool) -> Any:
         if self._kept_item_bytes > _KEPT_ITEM_BYTES:
             self._items.clear()
+            self._next_items.clear()
             self._kept_item_bytes = 0
-        if not (known := self._items.get(raw)):
-            # Only an object is sure to end where its bytes do.
-            if not isinstance(value := orjson.loads(raw), dict):
-                return raw, value
-            known = self._items[raw] = raw, SharedItem(value)
-            known[1].note = None
-            self._kept_item_bytes += len(raw) + 1000
-        self._kept_item_bytes += 2 * _ITEM_OPENING_BYTES
-        self._items[opening] = self._items[before] = known
-        return known
+        if self._items and (known := self._items.get(xxh3_128_digest(raw))) is not None:
+            return known
+        # Only an object is sure to end where its bytes do.
+        if not (isinstance(value := orjson.loads(raw), dict) and is_kept):
+            return value
+        item = self._items[xxh3_128_digest(raw)] = SharedItem(value)
+        item.note = None
+        self._kept_item_bytes += len(raw) + 1000
+        return item
 
     def _key(self, record: bytes, start: int) -> int:
         """The hash of the array's first item. Arrays that open alike mostly have first items of one size."""
