@@ -23,7 +23,7 @@ _SAMPLED_LINES, _LONGEST_SAMPLE_BYTES = 4, 2**22
 def _stands_alone(line: bytes) -> bool:
     """Whether a line is a whole record, and none of a format that must be read in order."""
     try:
-        record = Decoder().loads(line)
+        record = Decoder(is_exact=True).loads(line)
     except BadRecordError:
         return False
     stateful = (each for each in FORMATS.values() if each.is_stateful)
@@ -44,7 +44,7 @@ def split(source: Input) -> list[Input]:
     if source.size <= SMALLEST_SPAN_BYTES or source.is_pipe:
         return [source]
     try:
-        with Path(source.path).open("rb") as file:
+        with Path(source.path).open("rb", buffering=2**18) as file:
             opening = [file.readline(_LONGEST_SAMPLE_BYTES) for _ in range(_SAMPLED_LINES)]
             if not all(map(_stands_alone, opening)):
                 return [source]
