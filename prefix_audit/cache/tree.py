@@ -47,7 +47,7 @@ class Node:
     dialogue: int
     # The last piece that the assistant wrote, or the root.
     reply: "Node"
-    # A skew-binary skip pointer: any ancestor is reached in logarithmic time.
+    # A skew-binary skip pointer, or the top of its pack: any ancestor is reached in logarithmic time.
     jump: "Node"
     # The whole tree's order among pieces that differ.
     ranks: dict[bytes, int]
@@ -55,7 +55,12 @@ class Node:
     def ancestor(self, depth: int) -> "Node":
         node = self
         while node.depth > depth:
-            node = node.jump if node.jump.depth >= depth else node.parent
+            if node.jump.depth >= depth:
+                node = node.jump
+            elif type(node) is _PackedNode:
+                return node.pack.node(node.at + depth - node.depth)
+            else:
+                node = node.parent
         return node
 
     def below(self, ancestor: "Node") -> list["Node"]:
@@ -123,6 +128,7 @@ class _Pack:
         node = self._made[at] = _PackedNode()
         node.pack, node.at, node.depth = self, at, start.depth + 1 + at
         node.piece, node.message, node.ranks = self.pieces[at], self.messages[at], self._ranks
+        node.jump = self.node(0) if at else start
         node.digest = self._digests[at * _DIGEST_BYTES : (at + 1) * _DIGEST_BYTES]
         node.tokens = start.tokens + self._tokens[at]
         node.dialogue = start.dialogue + self._dialogue[at] if self._dialogue else start.dialogue
@@ -145,20 +151,6 @@ class _PackedNode(Node):
             if _is_reply(pack.pieces[at]):
                 return pack.node(at)
         return pack.start.reply
-
-    @property
-    def jump(self) -> Node:  # type: ignore[override]
-        """It skips the smallest term of its depth, written greedily as a sum of numbers 2**n - 1."""
-        rest = self.depth
-        while rest & (rest + 1):
-            rest -= (1 << (rest.bit_length() - 1)) - 1
-        return self.ancestor(self.depth - rest)
-
-    def ancestor(self, depth: int) -> Node:
-        node: Node = self
-        while type(node) is _PackedNode and node.depth > depth:
-            node = node.pack.node(max(depth - node.pack.start.depth, 0) - 1)
-        return node.ancestor(depth) if node.depth > depth else node
 
     def follow(self, pieces: list[Piece], messages: list[int]) -> Node:
         """As far down its own branch as that has these pieces."""
@@ -238,11 +230,16 @@ def fork(one: Node, other: Node) -> tuple[Node, int]:
     mine, theirs = one.ancestor(depth), other.ancestor(depth)
     if mine.digest == theirs.digest:
         return theirs, one.depth - other.depth
-    while mine.parent.digest != theirs.parent.digest:
-        if mine.jump.digest != theirs.jump.digest:
-            mine, theirs = mine.jump, theirs.jump
+    shared = 0
+    while mine.depth > shared + 1:
+        # Climb until the paths meet, and then halve the gap.
+        depth = max(mine.jump.depth, theirs.jump.depth)
+        depth = depth if depth > shared else (shared + mine.depth) // 2
+        above_mine, above_theirs = mine.ancestor(depth), theirs.ancestor(depth)
+        if above_mine.digest == above_theirs.digest:
+            shared = depth
         else:
-            mine, theirs = mine.parent, theirs.parent
+            mine, theirs = above_mine, above_theirs
     return theirs.parent, _order(mine.piece, theirs.piece, mine.ranks)
 
 

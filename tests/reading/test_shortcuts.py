@@ -14,6 +14,7 @@ from prefix_audit.cache.prompt import Head
 from prefix_audit.cache.tree import ROOT, RunFold, Tree, fork
 from prefix_audit.captures import decode, splice
 from prefix_audit.fingerprints.types import unseen_piece
+from prefix_audit.jsonio import common_length
 from prefix_audit.prefix import dynamic
 from prefix_audit.prefix.segments import HISTORY, SYSTEM
 from prefix_audit.tokens.estimate import TO_CLASSES, ClassCounter
@@ -27,7 +28,7 @@ STEPS = st.lists(st.tuples(st.sampled_from(PIECES), st.integers(0, 1)), max_size
 
 def facts(node):
     own = node.piece, node.message, node.depth, node.digest, node.tokens, node.dialogue
-    return *own, node.parent.depth, node.reply.depth, node.jump.depth
+    return *own, node.parent.depth, node.reply.depth
 
 
 @given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99), STEPS), min_size=1, max_size=6))
@@ -51,7 +52,8 @@ def test_a_packed_branch_equals_one_made_node_by_node(branches):
             assert paths[node] == paths[mine][: node.depth]
         for other, other_plain in ends:
             assert (mine is other) == (plain is other_plain)
-            assert fork(mine, other)[0].depth == fork(plain, other_plain)[0].depth
+            wires = ([node.piece.wire for node in end.below(ROOT)] for end in (plain, other_plain))
+            assert fork(mine, other)[0].depth == fork(plain, other_plain)[0].depth == common_length(*wires)
 
 
 def shuffle_tools(conversation, rng):
