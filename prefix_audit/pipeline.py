@@ -9,7 +9,7 @@ from prefix_audit.cache.profiles import Providers
 from prefix_audit.captures.inputs import Input
 from prefix_audit.errors import AuditError
 from prefix_audit.fingerprints.options import ReadOptions
-from prefix_audit.fingerprints.types import Shard, Tally
+from prefix_audit.fingerprints.types import Form, Shard, Tally
 from prefix_audit.ingest.arrival import Capture
 from prefix_audit.ingest.merge import as_given, merge, tally_of
 from prefix_audit.ingest.usage import correct_usage
@@ -91,7 +91,8 @@ def compare(pair: Sequence[Shard], setup: Setup) -> tuple[Judged, ...]:
 
 def _audit(capture: Capture, turns: tuple[Turn, ...], inputs: Sequence[Input], setup: Setup) -> Audit:
     render = partial(render_prompts, inputs, setup.read, turns)
-    traffic = Traffic(turns, trace_paths(turns, capture.tree), capture.tree, render)
+    called_tools = frozenset(piece.tool for piece in capture.tree.pieces() if piece.form == Form.CALL)
+    traffic = Traffic(turns, trace_paths(turns, capture.tree), capture.tree, called_tools, render)
     providers, has_own_routes = setup.providers, bool(setup.read.route_field)
     destinations = choose_destinations(turns, providers, setup.provider, has_own_routes=has_own_routes)
     destinations, outcomes = learn_rules(traffic, destinations, replay(traffic, destinations), providers)

@@ -1,9 +1,9 @@
 """What a target would refuse or waste in one request."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache, partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,12 +11,12 @@ from msgspec import Struct
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.tree import ROOT, Node, Run, RunFold
 from prefix_audit.codes import FINDINGS, Severity
-from prefix_audit.fingerprints.types import Form, Piece
+from prefix_audit.fingerprints.types import Form, Piece, ToolList
 from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import SYSTEM_ROLES, may_follow
 from prefix_audit.prefix.segments import ATTRIBUTION, MCP
 from prefix_audit.replay.destinations import GIVEN
-from prefix_audit.replay.run import Outcome
+from prefix_audit.replay.run import Outcome, Traffic
 from prefix_audit.threads.turn import Turn
 from prefix_audit.verdicts.changes import path_of
 from prefix_audit.verdicts.types import Judged
@@ -80,12 +80,14 @@ def _follows_server_tool(run: Run, at: int) -> bool:
     return run.node(at - 1).piece.form == Form.OTHER
 
 
-def _check_tools(tools: tuple[Piece, ...], profile: Profile) -> list[Found]:
+def _misnamed(tools: frozenset[Piece], profile: Profile) -> set[Piece]:
     longest = profile.max_tool_name
-    invalid = [
-        tool for tool in tools if longest and (tool.has_odd_tool_name or tool.tool_name_length > longest)
-    ]
-    return [("invalid_tool_name", tool.place_among(tools)) for tool in invalid[:_MOST_PATHS]]
+    return {tool for tool in tools if longest and (tool.has_odd_tool_name or tool.tool_name_length > longest)}
+
+
+def _check_tools(tools: ToolList, misnamed: set[Piece]) -> list[Found]:
+    first = islice(filter(misnamed.__contains__, tools), _MOST_PATHS)
+    return [("invalid_tool_name", tool.place_among(tools)) for tool in first]
 
 
 def _check_system(system: tuple[Piece, ...], profile: Profile) -> list[Found]:
@@ -167,17 +169,13 @@ def _check_against_earlier(judged: Judged, outcome: Outcome) -> Iterator[Found]:
                 yield "marker_on_system_message", path_of(node, earlier.prompt.head, key)
 
 
-def called_tools(pieces: set[Piece]) -> set[str]:
-    return {piece.tool for piece in pieces if piece.form == Form.CALL}
-
-
 class Inspector:
-    def __init__(self, turns: Sequence[Turn], pieces: set[Piece]) -> None:
-        self._called = called_tools(pieces)
+    def __init__(self, traffic: Traffic) -> None:
+        self._called = traffic.called_tools
         self._messages = cache(lambda *target: RunFold(_Messages(), partial(_check_messages, *target)))
-        self._check_tools, self._check_system = cache(_check_tools), cache(_check_system)
+        self._misnamed, self._check_system = cache(_misnamed), cache(_check_system)
         self._sessions_by_key: defaultdict[bytes, set[str]] = defaultdict(set)
-        for request in (turn.request for turn in turns if turn.request.settings.cache_key):
+        for request in (turn.request for turn in traffic.turns if turn.request.settings.cache_key):
             self._sessions_by_key[request.settings.cache_key].add(request.session or "")
 
     def _check_start(self, turn: Turn, outcome: Outcome) -> Iterator[Found]:
@@ -210,9 +208,10 @@ class Inspector:
             refused, refused_count = (0, *refused), refused_count + 1
         if _was_served(judged):
             refused, refused_count = (), 0
+        misnamed = self._misnamed(request.tools.members, profile)
         found = [
             *(("illegal_role", f"{key}[{index}]") for index in refused),
-            *self._check_tools(request.tools, profile),
+            *(_check_tools(request.tools, misnamed) if misnamed else ()),
             *self._check_system(request.system, profile),
             *(_check_markers(turn, profile) if profile.follows_claude_rules else ()),
             *_check_waste(turn, outcome, dynamic),

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from functools import cache, cached_property, reduce
-from itertools import count
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from prefix_audit.cache.prompt import Head, Prompt
+from prefix_audit.cache.prompt import Head, Prompt, ToolSet
 from prefix_audit.cache.tree import Run, RunFold
 from prefix_audit.fingerprints.types import Form, Piece
 from prefix_audit.jsonio import digest
@@ -49,7 +48,7 @@ def _add(parts: _Parts, key: tuple[str, str, int], tokens: int, value: bytes) ->
     parts[key] = before + tokens, digest(earlier, value)
 
 
-def _tool_parts(tools: frozenset[Piece]) -> _Parts:
+def _tool_parts(tools: Iterable[Piece]) -> _Parts:
     """The digests are summed, so that the order of tools does not count."""
     sums: dict[tuple[str, str, int], tuple[int, int]] = {}
     for tool in tools:
@@ -129,7 +128,9 @@ def _scaled(layout: Layout, scale: float) -> tuple[tuple[Leaf, ...], dict[str, i
 
 class Accountant:
     def __init__(self) -> None:
-        self._empty, self._extend, self._tool_parts = _Context({}), cache(_extend), cache(_tool_parts)
+        self._empty, self._extend, self._joined = _Context({}), cache(_extend), cache(self._join)
+        # Servers are listed in the order that they first came in, however they are shuffled later.
+        self._tool_parts: dict[ToolSet, _Parts] = {}
         self._heads, self._histories = cache(self._head), RunFold(self._empty, self._advance)
         self._layout, self._scaled = cache(_layout), cache(_scaled)
 
@@ -140,10 +141,13 @@ class Accountant:
         return context
 
     def _head(self, head: Head) -> _Context:
-        ranks = dict(zip(dict.fromkeys([tool.label for tool in head.tools]), count()))
-        tools = sorted(self._tool_parts(head.tool_set.kept).items(), key=lambda part: ranks[part[0][1]])
+        if head.tool_set not in self._tool_parts:
+            self._tool_parts[head.tool_set] = _tool_parts(head.tools)
         text = reduce(self._extend, [node.piece for node in head.text_nodes()], self._empty)
-        return _Context(dict(tools) | text.parts)
+        return self._joined(head.tool_set, text)
+
+    def _join(self, tools: ToolSet, text: _Context) -> _Context:
+        return _Context(self._tool_parts[tools] | text.parts)
 
     def layout(self, prompt: Prompt) -> Layout:
         return self._layout(self._heads(prompt.head), self._histories[prompt.tail])

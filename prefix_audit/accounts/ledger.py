@@ -80,7 +80,7 @@ class Ledger:
 
     @cached_property
     def _inspector(self) -> Inspector:
-        return Inspector(self.audit.traffic.turns, self.audit.traffic.tree.pieces())
+        return Inspector(self.audit.traffic)
 
     def _inspect(self, judged: Judged, outcome: Outcome) -> Inspection:
         prompt, compared = outcome.prompt, judged.turn.compared

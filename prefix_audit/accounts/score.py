@@ -73,7 +73,7 @@ def measure_churn(judged: Judged, prompt: Prompt, accounts: Accounts, earlier: L
 def _ordering(before: Head, after: Head) -> float:
     """The share of the tools in both requests whose rank among them changed."""
     if (moved := after.moved_tools(before)) is not None:
-        return len(list(moved)) / max(len(after.tools), 1)
+        return sum(moved) / max(len(after.tools), 1)
     old, new = (dict.fromkeys([tool.tool for tool in head.tools]) for head in (before, after))
     kept = list(filter(new.__contains__, old))
     return sum(map(ne, kept, filter(old.__contains__, new))) / max(len(kept), 1)

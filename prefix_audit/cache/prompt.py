@@ -1,14 +1,13 @@
 """A request as one backend's cache sees it, and the size of each of its prefixes."""
 
 from collections.abc import Iterator
-from itertools import compress, count
 from operator import is_not
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 from msgspec import Struct
 
 from prefix_audit.cache.tree import HEAD, ROOT, Node, fork
-from prefix_audit.fingerprints.types import STRETCH_HASH_BYTES, Piece
+from prefix_audit.fingerprints.types import STRETCH_HASH_BYTES, Piece, ToolList
 from prefix_audit.jsonio import common_length
 
 Keys = tuple[tuple[str, bytes], ...]
@@ -26,14 +25,14 @@ class ToolSet(Struct, eq=False):
     dropped: frozenset[Piece]
     has_unique_names: bool
     # The kept ones in their canonical order and spelling, where a fix asks for that.
-    stabilized: tuple[Piece, ...]
+    stabilized: ToolList
 
 
 class Head(Struct, eq=False):
     """Tools and system text in the backend's own order. Requests that agree on them share one."""
 
     node: Node
-    tools: tuple[Piece, ...]
+    tools: ToolList
     system: tuple[Piece, ...]
     breakpoints: tuple[Breakpoint, ...]
     # Where the stable part ends, if dynamic lines were moved behind it.
@@ -44,10 +43,10 @@ class Head(Struct, eq=False):
     before_tools: int
     tool_set: ToolSet
 
-    def moved_tools(self, other: "Head") -> Iterator[int] | None:
-        """Where the two have different tools, if nothing but their order differs."""
+    def moved_tools(self, other: "Head") -> Iterator[bool] | None:
+        """Whether the two have different tools at each place, if nothing but their order differs."""
         is_shuffle = self.tool_set is other.tool_set and self.tool_set.has_unique_names
-        return compress(count(), map(is_not, self.tools, other.tools)) if is_shuffle else None
+        return map(is_not, self.tools, other.tools) if is_shuffle else None
 
     def tool_node(self, index: int) -> Node:
         return self.node.ancestor(self.before_tools + 1 + index)

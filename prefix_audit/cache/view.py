@@ -1,6 +1,7 @@
 """Lay a fingerprinted request out as one backend would, with or without fixes applied."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import filterfalse
 from operator import attrgetter
@@ -11,7 +12,7 @@ from msgspec import Struct, structs
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Breakpoint, Head, Keys, Prompt, ToolSet
 from prefix_audit.cache.tree import HEAD, ROOT, Node, Run, RunFold, Tree
-from prefix_audit.fingerprints.types import Fingerprint, Form, Marker, Piece
+from prefix_audit.fingerprints.types import Fingerprint, Form, Marker, Piece, ToolList
 from prefix_audit.jsonio import digest
 from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import FIVE_MINUTES, SYSTEM_ROLES
@@ -71,7 +72,8 @@ class View:
         self._rewired: dict[tuple[Piece, bytes], Piece] = {}
         self._whole = RunFold(_Viewed(), self._advance)
         self._stripped = RunFold(_Viewed(), partial(self._advance, strips_thinking=True))
-        self._tool_sets = cache(self._sort_out)
+        self._tool_sets, self._shown_tools = cache(self._sort_out), cache(self._as_shown)
+        self._tools_below = cache(self._in_head)
         later_system = "in_place" if fixes.keeps_system_messages_in_place else profile.later_system
         self._hoists = later_system == "hoisted"
         self._moved_roles = () if later_system == "in_place" else SYSTEM_ROLES
@@ -251,10 +253,7 @@ class View:
         key = request.tools, system, request.head_markers
         if head := self._heads.get(key):
             return head
-        tool_set = self._tool_sets(frozenset(request.tools))
-        dropped, tools = tool_set.dropped, tool_set.stabilized
-        if not self._fixes.stabilizes_tools:
-            tools = tuple(filterfalse(dropped.__contains__, request.tools)) if dropped else request.tools
+        tool_set, tools = self._tool_sets(request.tools.members), self._shown_tools(request.tools)
         moved = [
             each
             for each in system
@@ -262,8 +261,8 @@ class View:
         ]
         stable = [piece for piece in system if piece not in moved]
         tidied, tools_first = list(map(self._tidied, stable)), self._profile.tools_first
-        laid_out = [*tools, *tidied, *moved] if tools_first else [*tidied, *tools, *moved]
-        end = self._tree.extend(ROOT, laid_out, [HEAD] * len(laid_out))
+        before, after = ([], tidied + moved) if tools_first else (tidied, moved)
+        end = self._in_head(self._tools_below(self._in_head(ROOT, before), tools), after)
         before_tools, before_text = (0, len(tools)) if tools_first else (len(stable), 0)
 
         def marked(piece: Piece) -> Node:
@@ -274,11 +273,11 @@ class View:
                     return end.ancestor(before_text + stable.index(each) + 1)
             if not is_text and not self._fixes.stabilizes_tools:
                 up_to = request.tools[: request.tools.index(piece) + 1]
-                count = len(up_to) - len(dropped.intersection(up_to))
+                count = len(up_to) - len(tool_set.dropped.intersection(up_to))
             return end.ancestor(before_tools + count) if count else ROOT
 
         ttls = {each.at: each.ttl_seconds for each in request.head_markers if isinstance(each.at, Piece)}
-        sent = [piece for piece in ttls if piece in request.system or piece in request.tools]
+        sent = [piece for piece in ttls if piece in request.system or piece in request.tools.members]
         breakpoints = tuple([Breakpoint(marked(piece), ttls[piece]) for piece in sent])
         stable_end = end.ancestor(len(tools) + len(stable))
         head = self._heads[key] = Head(
@@ -286,10 +285,20 @@ class View:
         )
         return head
 
+    def _in_head(self, node: Node, pieces: Sequence[Piece]) -> Node:
+        return self._tree.extend(node, list(pieces), [HEAD] * len(pieces))
+
+    def _as_shown(self, tools: ToolList) -> ToolList:
+        tool_set = self._tool_sets(tools.members)
+        if self._fixes.stabilizes_tools:
+            return tool_set.stabilized
+        dropped = tool_set.dropped
+        return ToolList.of(filterfalse(dropped.__contains__, tools), tool_set.kept) if dropped else tools
+
     def _sort_out(self, tools: frozenset[Piece]) -> ToolSet:
         dropped = frozenset(filter(self._is_dropped, tools))
         rest = tools - dropped if self._fixes.stabilizes_tools else ()
         ordered = sorted(rest, key=attrgetter("label", "tool", "canonical", "wire", "place"))
-        stabilized = tuple([self._with_wire(tool, tool.canonical) for tool in ordered])
-        kept = frozenset(stabilized) or tools - dropped
+        stabilized = ToolList.of([self._with_wire(tool, tool.canonical) for tool in ordered])
+        kept = stabilized.members or tools - dropped
         return ToolSet(kept, dropped, len({tool.tool for tool in kept}) == len(kept), stabilized)

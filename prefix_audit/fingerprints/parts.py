@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from prefix_audit.dialects.base import Dialect, objects
 from prefix_audit.fingerprints.pieces import PieceMaker
-from prefix_audit.fingerprints.types import Marker, Piece, with_places
+from prefix_audit.fingerprints.types import Marker, Piece, ToolList
 from prefix_audit.jsonio import Json, SharedItem, SharedList, digest, digest_of
 from prefix_audit.prefix.ir import Block, can_carry_marker, marker_ttl
 
@@ -24,7 +24,7 @@ class _Tool(Struct, gc=False):
 
 class Tools(Struct):
     context: object
-    pieces: tuple[Piece, ...]
+    pieces: ToolList
     deferred: dict[str, Piece]
     markers: tuple[Marker, ...]
     # A result that loads a deferred tool stands for that tool's definition, so messages depend on these.
@@ -50,6 +50,7 @@ class PartReader:
     def __init__(self, dialect: Dialect, maker: PieceMaker) -> None:
         self.dialect, self.maker = dialect, maker
         self._tools: dict[bytes, Tools] = {}
+        self._members: dict[frozenset[Piece], frozenset[Piece]] = {}
         # Marks the notes that this reader left. They must not refer to it: the cycle collector is off.
         self._context = object()
         self._messages_contexts: dict[bytes, object] = {}
@@ -85,10 +86,11 @@ class PartReader:
         return _Tool(self._context, piece, block if block.marker or piece.is_deferred else None)
 
     def _joined(self, tools: list[_Tool]) -> Tools:
-        pieces = tuple([tool.piece for tool in tools])
-        if len(set(pieces)) < len(pieces):
+        pieces = ToolList.of([tool.piece for tool in tools])
+        if len(pieces.members) < len(pieces):
             # Only its place tells a tool from its double.
-            pieces = with_places(pieces)
+            pieces = pieces.with_places()
+        pieces.members = self._members.setdefault(pieces.members, pieces.members)
         special = [(at, pieces[at], tool.block) for at, tool in enumerate(tools) if tool.block]
         deferred = [(block.name, piece) for _, piece, block in special if piece.is_deferred]
         markers = [

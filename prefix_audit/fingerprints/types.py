@@ -1,8 +1,9 @@
 """What is kept of a capture once its text is gone."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
+from functools import cached_property
 
 from msgspec import Struct, field, structs
 
@@ -92,8 +93,33 @@ class Piece(Struct, eq=False, gc=False):
         return self.place_at(tools.index(self)) if ANY_INDEX in self.place and self in tools else self.place
 
 
-def with_places(tools: tuple[Piece, ...]) -> tuple[Piece, ...]:
-    return tuple([structs.replace(tool, place=tool.place_at(index)) for index, tool in enumerate(tools)])
+class ToolList(tuple[Piece, ...]):
+    """A request's tools. There may be thousands, in a new order each time: use `members` where you can."""
+
+    members: frozenset[Piece]
+
+    @classmethod
+    def of(cls, tools: Iterable[Piece], members: frozenset[Piece] | None = None) -> "ToolList":
+        made = cls(tools)
+        made.members = frozenset(made) if members is None else members
+        return made
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __getstate__(self) -> object:
+        """Pieces have other hashes in another process."""
+        return {"members": self.members}
+
+    def with_places(self) -> "ToolList":
+        return self.of([structs.replace(tool, place=tool.place_at(index)) for index, tool in enumerate(self)])
+
+
+NO_TOOLS = ToolList.of(())
 
 
 def unseen_piece(kind: str, role: str, tokens: int, name: bytes) -> Piece:
@@ -191,7 +217,7 @@ class Fingerprint(Struct, eq=False, gc=False):
     blind_spots: frozenset[BlindSpot] = frozenset()
     invalid_unicode_at: str = ""
     settings: Settings = Settings()
-    tools: tuple[Piece, ...] = ()
+    tools: ToolList = NO_TOOLS
     system: tuple[Piece, ...] = ()
     head_markers: tuple[Marker, ...] = ()
     history: int = NO_LINK

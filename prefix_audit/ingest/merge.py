@@ -10,7 +10,7 @@ from msgspec import structs
 
 from prefix_audit.cache.tree import ROOT, Node, Tree
 from prefix_audit.cache.view import History
-from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Shard, Tally, with_places
+from prefix_audit.fingerprints.types import NO_LINK, Fingerprint, Marker, Piece, Shard, Tally, ToolList
 from prefix_audit.ingest.arrival import Arrival, Capture
 from prefix_audit.ingest.copies import without_copies
 
@@ -33,12 +33,25 @@ class _Merger:
     def __init__(self) -> None:
         self.tree, self._piece = Tree(), _Pieces().__getitem__
         self._runs: dict[tuple[Piece, ...], tuple[Piece, ...]] = {}
+        self._tool_lists: dict[ToolList, ToolList] = {}
+        self._tool_sets: dict[frozenset[Piece], frozenset[Piece]] = {}
         self._head_markers: dict[tuple[Marker, ...], tuple[Marker, ...]] = {}
 
     def _run(self, pieces: tuple[Piece, ...]) -> tuple[Piece, ...]:
         if (known := self._runs.get(pieces)) is None:
             merged = tuple(map(self._piece, pieces))
             known = self._runs[pieces] = self._runs.setdefault(merged, merged)
+        return known
+
+    def _tools(self, tools: ToolList) -> ToolList:
+        if (known := self._tool_lists.get(tools)) is not None:
+            return known
+        if (members := self._tool_sets.get(tools.members)) is None:
+            members = frozenset(map(self._piece, tools))
+            members = tools.members if members == tools.members else members
+            members = self._tool_sets[tools.members] = self._tool_sets.setdefault(members, members)
+        merged = tools if members is tools.members else ToolList.of(map(self._piece, tools), members)
+        known = self._tool_lists[tools] = self._tool_lists.setdefault(merged, merged)
         return known
 
     def _markers(self, markers: tuple[Marker, ...]) -> tuple[Marker, ...]:
@@ -84,7 +97,7 @@ class _Merger:
                     ]
                     history = History(node(request.history), tuple(marks))
                     # Each is exchanged for its equal, which spares a copy of every request.
-                    request.tools, request.system = self._run(request.tools), self._run(request.system)
+                    request.tools, request.system = self._tools(request.tools), self._run(request.system)
                     request.head_markers = self._markers(request.head_markers)
                 arrivals.append(Arrival(request, history, time))
             yield arrivals
@@ -130,7 +143,7 @@ def merge(shards: Sequence[Shard]) -> Capture:
 
 
 def _with_tools_placed(request: Fingerprint) -> Fingerprint:
-    tools = with_places(request.tools)
+    tools = request.tools.with_places()
     placed: dict[object, Piece] = dict(zip(request.tools, tools, strict=True))
     markers = [structs.replace(each, at=placed.get(each.at, each.at)) for each in request.head_markers]
     return structs.replace(request, tools=tools, head_markers=tuple(markers))

@@ -15,7 +15,7 @@ from prefix_audit.codes import CODES
 from prefix_audit.dialects import DIALECTS
 from prefix_audit.dialects.usage import Usage
 from prefix_audit.fingerprints.settings import Settings
-from prefix_audit.fingerprints.types import Fingerprint, Form, Marker, Owner, Piece
+from prefix_audit.fingerprints.types import Fingerprint, Form, Marker, Owner, Piece, ToolList
 from prefix_audit.prefix.segments import KINDS
 from prefix_audit.privacy.masking import inert
 from prefix_audit.privacy.names import PUBLIC_NAMES
@@ -85,6 +85,8 @@ _MODEL = _text(lambda value, writer: writer.disguise.model(value))
 # This program's own words: a JSON path, a role, the name of a provider or a format.
 _OURS = _text(lambda value, writer: value)
 _PIECE = reference("pieces")
+_RUN = many(_PIECE)
+_TOOL_LIST = Codec(_RUN.type, _RUN.store, lambda places, reader: ToolList.of(_RUN.load(places, reader)))
 _BLIND_SPOT = _code(list(BlindSpot))
 _BLIND_SPOTS = Codec(
     list[str],
@@ -135,7 +137,8 @@ _REQUEST = _columns(
     (reference("settings"), "settings"),
     (many(reference("contents")), "contents"),
     (many(reference("markers")), "head_markers history_markers"),
-    (many(_PIECE), "tools system"),
+    (_TOOL_LIST, "tools"),
+    (_RUN, "system"),
 )
 _PASS = _columns(
     (_COUNT, "total web_searches file_searches"),

@@ -14,7 +14,7 @@ from prefix_audit.cache.tree import ROOT, Node, Tree
 from prefix_audit.cache.view import History
 from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.dialects.usage import Usage
-from prefix_audit.fingerprints.types import PROMPT_ROLE, Fingerprint, Marker, Piece, unseen_piece
+from prefix_audit.fingerprints.types import NO_TOOLS, PROMPT_ROLE, Fingerprint, Marker, Piece, unseen_piece
 from prefix_audit.ingest.arrival import Sent
 from prefix_audit.models import model_identity
 from prefix_audit.prefix.ir import FIVE_MINUTES, ONE_HOUR
@@ -95,7 +95,7 @@ def _from_usage(turn: Turn, usage: Usage, before: Sent | None, head_size: int, t
         tail = _kept(tail, min(usage.read or 0, size) - start)
     tail = tree.child(tail, unseen_piece(HISTORY, "user", size - start - tail.tokens, b"%d" % turn.index), 0)
     head_markers, last = _markers(head, ttl)
-    request = structs.replace(turn.request, tools=(), system=head, head_markers=head_markers)
+    request = structs.replace(turn.request, tools=NO_TOOLS, system=head, head_markers=head_markers)
     return Sent(request, History(tail, ((tail, last),) if ttl else ()))
 
 

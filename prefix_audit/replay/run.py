@@ -28,6 +28,8 @@ class Traffic(Struct, frozen=True, eq=False):
     turns: tuple[Turn, ...]
     paths: Paths
     tree: Tree
+    # The tools that any whole request's history calls.
+    called_tools: frozenset[str]
     # By turn index, the token ids of the requests that a chat template can render.
     render: Callable[[SomeDestinations, Fixes], Mapping[int, Comparable]]
 

@@ -54,7 +54,7 @@ class Sample:
             renumbered[turn] = structs.replace(turn, index=index, previous=previous, compared=compared)
         self.turns = tuple(renumbered.values())
         paths = tuple([traffic.paths[turn.index] for turn in self._chosen])
-        self._traffic = Traffic(self.turns, paths, traffic.tree, self._render)
+        self._traffic = structs.replace(traffic, turns=self.turns, paths=paths, render=self._render)
         self._destinations = [destinations[turn.index] for turn in self._chosen]
         self._rendered: dict[str, Mapping[int, Comparable]] = {}
         self._outcomes = cache(self._replay)

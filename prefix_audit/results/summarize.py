@@ -100,7 +100,7 @@ def _buckets(requests: pl.DataFrame) -> list[Bucket]:
 def largest_parts(inspections: Iterable[Inspection | None]) -> list[Part]:
     sizes: dict[tuple[str, str], int] = {}
     distinct = {
-        (each.accounts.layout, each.prompt.head.tools): (each.accounts, each.prompt)
+        (each.accounts.layout, each.prompt.head.tools.members): (each.accounts, each.prompt)
         for each in inspections
         if each
     }

@@ -11,18 +11,18 @@ _DELEGATING_TOOLS = frozenset({"Agent", "Task"})
 
 
 @lru_cache(maxsize=1024)
-def _stabilized(pieces: tuple[Piece, ...], *, in_any_order: bool = False) -> bytes:
+def _stabilized(pieces: tuple[Piece, ...] | frozenset[Piece]) -> bytes:
     """What some tools or system text come to when stabilized."""
     canonical = [piece.canonical for piece in pieces if piece.kind != ATTRIBUTION]
-    return digest(*(sorted(canonical) if in_any_order else canonical))
+    return digest(*(sorted(canonical) if isinstance(pieces, frozenset) else canonical))
 
 
 def setup_of(request: Fingerprint) -> tuple[bytes, bytes]:
-    return _stabilized(request.tools, in_any_order=True), _stabilized(request.system)
+    return _stabilized(request.tools.members), _stabilized(request.system)
 
 
 @lru_cache(maxsize=1024)
-def _role(tools: tuple[Piece, ...], system: tuple[Piece, ...]) -> tuple[str, bytes]:
+def _role(tools: frozenset[Piece], system: tuple[Piece, ...]) -> tuple[str, bytes]:
     """With the first words of the system prompt, which tell one agent from another."""
     text = [piece for piece in system if piece.kind != ATTRIBUTION]
     is_claude_code = len(text) < len(system) or any(piece.kind == BUILTIN for piece in text)
@@ -33,7 +33,7 @@ def _role(tools: tuple[Piece, ...], system: tuple[Piece, ...]) -> tuple[str, byt
 
 
 def agent_kind(request: Fingerprint) -> tuple[object, ...]:
-    role, opening = _role(request.tools, request.system)
+    role, opening = _role(request.tools.members, request.system)
     # Claude Code gives each side job its own model, so another model is another job.
     is_side_job = role == SIDE_CALL or (role == "agent" and bool(request.client_version))
     return role, request.is_subagent, request.model if is_side_job else "", opening

@@ -1,8 +1,9 @@
 """List what differs between two prompts, in the backend's own prefix order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import count, islice, zip_longest
+from itertools import compress, count, islice, zip_longest
+from typing import NamedTuple
 
 from prefix_audit.cache.prompt import Head, Keys, Prompt
 from prefix_audit.cache.tree import HEAD, ROOT, Node, fork
@@ -42,6 +43,20 @@ def noise_between(before: Piece, after: Piece) -> str | None:
 def _reordered(before: Piece, after: Piece) -> str | None:
     is_reordered = before.any_line_order and before.any_line_order == after.any_line_order
     return "line_order_changed" if is_reordered else None
+
+
+class _Nodes(NamedTuple):
+    """Pieces to compare. Only those that differ need their nodes."""
+
+    pieces: list[Piece]
+    node: Callable[[int], Node]
+
+    @classmethod
+    def of(cls, nodes: list[Node]) -> "_Nodes":
+        return cls([node.piece for node in nodes], nodes.__getitem__)
+
+    def between(self, start: int, end: int) -> list[Node]:
+        return list(map(self.node, range(start, min(end, len(self.pieces)))))
 
 
 class _Tools:
@@ -109,7 +124,7 @@ class _Comparison:
         if before.tools == after.tools:
             return
         if (moved := after.moved_tools(before)) is not None:
-            yield from self._shuffled(list(islice(moved, _MOST_MOVED_TOOLS)))
+            yield from self._shuffled(list(islice(compress(count(), moved), _MOST_MOVED_TOOLS)))
             return
         same = common_length(*([piece.wire for piece in head.tools] for head in (before, after)))
         old, new = _Tools(before, same), _Tools(after, same)
@@ -142,30 +157,33 @@ class _Comparison:
 
     def _shuffled(self, moved: list[int]) -> Iterator[Change]:
         before, after = self._before.head, self._after.head
+        tools = {after.tools[index] for index in moved}
+        places = {before.tools[at]: at for at in compress(count(), map(tools.__contains__, before.tools))}
         for index in moved:
-            was, now = before.tool_node(before.tools.index(after.tools[index])), after.tool_node(index)
+            was, now = before.tool_node(places[after.tools[index]]), after.tool_node(index)
             yield self._change("tool_order_changed", now, before.tool_node(moved[0] - 1), was, now)
 
-    def text(
-        self, old: Sequence[Node], new: Sequence[Node], start: Node, *, is_open_ended: bool
-    ) -> Iterator[Change]:
-        old_ids, new_ids = ([node.piece.canonical for node in nodes] for nodes in (old, new))
+    def text(self, old: _Nodes, new: _Nodes, start: Node, *, is_open_ended: bool) -> Iterator[Change]:
+        old_ids, new_ids = ([piece.canonical for piece in nodes.pieces] for nodes in (old, new))
         edits = SequenceMatcher(None, old_ids, new_ids, autojunk=False).get_opcodes()
         if is_open_ended and len(edits) > 1 and edits[-1][0] == "insert":
             edits.pop()
         for tag, old_start, old_end, new_start, new_end in edits:
             if tag != "equal":
-                removed, added = old[old_start:old_end], new[new_start:new_end]
+                removed, added = old.between(old_start, old_end), new.between(new_start, new_end)
                 if not removed and is_open_ended and added[0].piece.kind == HISTORY:
                     # Turns that come before a reminder mean that the reminder has moved.
-                    removed = [each for each in old[old_start : old_start + 1] if each.piece.kind != HISTORY]
-                yield self._edit(removed, added, old[old_start - 1] if old_start else start)
+                    removed = [
+                        each for each in old.between(old_start, old_start + 1) if each.piece.kind != HISTORY
+                    ]
+                yield self._edit(removed, added, old.node(old_start - 1) if old_start else start)
                 continue
-            for was, now in zip(old[old_start:old_end], new[new_start:new_end], strict=True):
-                code = noise_between(was.piece, now.piece)
+            for was_at, now_at in zip(range(old_start, old_end), range(new_start, new_end), strict=True):
+                before, after = old.pieces[was_at], new.pieces[now_at]
+                code = before is not after and noise_between(before, after)
                 # A section that gains or loses a neighbour also gains or loses the blank line between them.
-                is_seam = code == "whitespace_changed" and was.piece.closes_block != now.piece.closes_block
-                if code and not is_seam:
+                if code and not (code == "whitespace_changed" and before.closes_block != after.closes_block):
+                    was, now = old.node(was_at), new.node(now_at)
                     yield self._change(code, now, was.parent, was, now)
 
     def _edit(self, removed: Sequence[Node], added: Sequence[Node], shared: Node) -> Change:
@@ -207,7 +225,7 @@ class _Comparison:
         if [node.piece.wire for node in was] != [node.piece.wire for node in now]:
             start = was[0].parent if was else ROOT if now[0].parent is ROOT else self._before.head.node
             # Equal text, cut into other blocks.
-            found += list(self.text(was, now, start, is_open_ended=False)) or [
+            found += list(self.text(_Nodes.of(was), _Nodes.of(now), start, is_open_ended=False)) or [
                 self._change("system_changed", (now or was)[0], start, None, None)
             ]
         return iter(sorted(found, key=lambda change: change.position))
@@ -217,7 +235,8 @@ class _Comparison:
         shared = fork(after, before)[0]
         if shared is before:
             return
-        old, new = (tail.ancestor(shared.depth + _HISTORY_WINDOW).below(shared) for tail in (before, after))
+        runs = (tail.ancestor(shared.depth + _HISTORY_WINDOW).run_below(shared) for tail in (before, after))
+        old, new = (_Nodes(run.pieces, run.node) for run in runs)
         changes = list(self.text(old, new, shared, is_open_ended=True))
         # Only _HISTORY_WINDOW pieces were compared, so the last difference may be where we stopped reading.
         # If none is found, the text is equal and its role or its blocks are not.
@@ -225,7 +244,7 @@ class _Comparison:
         yield from (
             (changes[:-1] if is_cut else changes)
             or changes
-            or [self._change("history_changed", (new or old)[0], shared, None, None)]
+            or [self._change("history_changed", (new if new.pieces else old).node(0), shared, None, None)]
         )
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
-from prefix_audit.accounts.findings import called_tools
 from prefix_audit.cache.view import Fixes
 from prefix_audit.models import model_identity
 from prefix_audit.pipeline import Audit
@@ -86,7 +85,7 @@ def request_fixes(audit: Audit, judged: Sequence[Judged]) -> Iterator[Fix]:
     example = whole[-1][0]
     heads, profiles = {each.prompt.head for _, each in whole}, {each.profile for _, each in whole}
     system = {piece for head in heads for piece in head.system}
-    tools = {piece for run in {head.tools for head in heads} for piece in run}
+    tools = {piece for its in {head.tool_set for head in heads} for piece in its.kept}
 
     def remedy(name: str, title: str, fixes: Fixes, *causes: str) -> Fix:
         return Fix(name, title, remedy_for(causes[0], example), fixes, causes)
@@ -111,7 +110,7 @@ def request_fixes(audit: Audit, judged: Sequence[Judged]) -> Iterator[Fix]:
         fixes, causes = Fixes(places_breakpoints=True), ("no_breakpoint", "lookback_exceeded")
         yield Fix("better_breakpoints", "Place better cache markers", how, fixes, causes)
 
-    called = called_tools(audit.traffic.tree.pieces())
+    called = audit.traffic.called_tools
     unused = frozenset(tool.tool for tool in tools if called and tool.tool not in called)
     if unused:
         how = "Leave them out from the first request on, if they are never needed."

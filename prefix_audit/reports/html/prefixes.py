@@ -55,7 +55,7 @@ class Prefixes:
             leaves, key=lambda leaf: places.get(leaf[:2], len(places) + (leaf.kind == REMINDERS))
         )
         parts = tuple((self._parts[leaf[:2]], leaf.tokens) for leaf in ordered if leaf.tokens)
-        return self._prefixes[Prefix(parts, self._tool_list(frozenset(head.tools)), scale)]
+        return self._prefixes[Prefix(parts, self._tool_list(head.tools.members), scale)]
 
     def tables(self) -> Json:
         parts = [
