@@ -164,7 +164,7 @@ def _check_against_earlier(judged: Judged, outcome: Outcome) -> Iterator[Found]:
             and judged.request.settings.has_messages_first
         ):
             yield "messages_before_prefix", key
-        for node, _ in earlier.prompt.breakpoints[-1:]:
+        for node in (each.node for each in earlier.prompt.breakpoints[-1:]):
             if node.piece.role == "system":
                 yield "marker_on_system_message", path_of(node, earlier.prompt.head, key)
 

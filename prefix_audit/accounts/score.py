@@ -102,7 +102,7 @@ def score_terms(
         return _STABLE
     # A cache without markers has one boundary, at the end of tools and system text.
     boundaries = (
-        [node for node, _ in prompt.breakpoints]
+        [each.node for each in prompt.breakpoints]
         if outcome.profile.cache == "breakpoints"
         else [prompt.head.node]
     )

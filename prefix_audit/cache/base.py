@@ -1,11 +1,13 @@
 """What every cache model answers."""
 
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
 
 EntryState = Literal["alive", "expired", "pending", "short_lived", "never_stored"]
 
 
-class Lookup(NamedTuple):
+class Lookup(Struct, frozen=True, gc=False):
     read: int
     write: int = 0
     write_1h: int = 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from operator import is_not
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 from msgspec import Struct
 
@@ -13,7 +13,7 @@ from prefix_audit.jsonio import common_length
 Keys = tuple[tuple[str, bytes], ...]
 
 
-class Breakpoint(NamedTuple):
+class Breakpoint(Struct, frozen=True, gc=False):
     node: Node
     ttl_seconds: int
 
@@ -56,7 +56,7 @@ class Head(Struct, eq=False):
         return [*end.ancestor(first).below(ROOT), *end.below(end.ancestor(first + len(self.tools)))]
 
 
-class Scale(Struct, frozen=True):
+class Scale(Struct, frozen=True, gc=False):
     """Turns local counts into the provider's, once usage has anchored them."""
 
     fixed: float = 1.0
@@ -100,7 +100,7 @@ class Comparable(Protocol):
         """Where user turns and tool results begin, from a position on."""
 
 
-class Prompt(Struct, eq=False):
+class Prompt(Struct, eq=False, gc=False):
     # Requests share a cache only where this is equal: scope, destination and `partition_keys`.
     partition: bytes
     partition_keys: Keys
@@ -113,6 +113,8 @@ class Prompt(Struct, eq=False):
     scale: Scale = Scale()
     # The partition less the speed, which a cache with markers treats by a rule of its own.
     namespace: bytes = b""
+    # The same for entries among the messages, which also hang on the head and `message_keys`.
+    message_namespace: bytes = b""
     is_fast: bool = False
     dropped_messages: int = 0
 
@@ -148,11 +150,6 @@ class Prompt(Struct, eq=False):
 
     def position(self, node: Node) -> int:
         return node.depth + (0 if node.message == HEAD else self.head.node.depth)
-
-    def key(self, node: Node) -> object:
-        if node.message == HEAD:
-            return self.namespace, node.digest
-        return self.namespace, self.head.node.digest, self.message_keys, node.digest
 
     def shared_with(self, stored: "Prompt") -> tuple[Node, int]:
         """The last node of `stored` that this prompt repeats, and the order in which the two sort."""

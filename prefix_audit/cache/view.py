@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import cache, partial
 from itertools import filterfalse
 from operator import attrgetter
-from typing import NamedTuple
 
 from msgspec import Struct, structs
 
 from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Breakpoint, Head, Keys, Prompt, ToolSet
 from prefix_audit.cache.tree import HEAD, ROOT, Node, Run, RunFold, Tree
+from prefix_audit.fingerprints.settings import Settings
 from prefix_audit.fingerprints.types import Fingerprint, Form, Marker, Piece, ToolList
 from prefix_audit.jsonio import digest
 from prefix_audit.models import claude_model
@@ -35,14 +35,14 @@ class Fixes(Struct, frozen=True):
     dropped_servers: frozenset[str] = frozenset()
 
 
-class History(NamedTuple):
+class History(Struct, frozen=True, gc=False):
     """A request's messages as the client sent them."""
 
     tail: Node
     marked: tuple[tuple[Node, Marker], ...]
 
 
-class _Viewed(NamedTuple):
+class _Viewed(Struct, frozen=True, gc=False):
     node: Node = ROOT
     # The same path with every thinking block left out.
     unthinking: Node = ROOT
@@ -67,7 +67,8 @@ class View:
         claude = claude_model(model) if profile.follows_claude_rules else None
         self._keeps_thinking = not claude or claude.keeps_thinking
         self._efforts: dict[Node, bytes] = {}
-        self._partitions: dict[object, tuple[bytes, Keys, bytes]] = {}
+        self._has_message_keys = profile.follows_claude_rules or profile.settings_invalidate
+        self._partitions, self._without_messages = cache(self._partition), cache(self._empty_prompt)
         self._heads: dict[object, Head] = {}
         self._rewired: dict[tuple[Piece, bytes], Piece] = {}
         self._whole = RunFold(_Viewed(), self._advance)
@@ -89,28 +90,37 @@ class View:
             return states[node].unthinking if is_bare else states[node].node
 
         head = self._head(request, final.hoisted)
-        partition, partition_keys, namespace = self._partition(request)
-        message_keys: Keys = ()
-        if profile.follows_claude_rules or profile.settings_invalidate:
-            message_keys = (*settings.message_keys, (settings.effort_path, self._effort(request, history)))
-        ttl = profile.ttl_seconds and (settings.retention_seconds or profile.ttl_seconds)
-        if request.head_markers or history.marked or settings.request_marker_ttl:
-            ttl = profile.marked_ttl_seconds or ttl
-        prompt = Prompt(partition, partition_keys, head, message_keys, viewed(history.tail), (), ttl)
-        prompt.namespace, prompt.is_fast = namespace, settings.is_fast
+        is_marked = bool(request.head_markers or history.marked or settings.request_marker_ttl)
+        effort = self._effort(request, history) if self._has_message_keys else b""
+        empty = self._without_messages(head, settings, request.scope, effort, is_marked)
+        prompt = structs.replace(empty, tail=viewed(history.tail))
         if limit := profile.context_limit(settings.context_tokens, head.node.tokens):
             prompt.dropped_messages = _dropped_messages(prompt, limit)
         if profile.cache == "breakpoints":
-            marked = [Breakpoint(viewed(node), marker.ttl_seconds) for node, marker in history.marked]
-            # A marker on a message that the backend left out falls on what precedes it.
-            marked = [Breakpoint(head.node, each[1]) if each.node is ROOT else each for each in marked]
-            prompt.breakpoints = self._breakpoints(request, prompt, [*head.breakpoints, *marked], final)
+            marked = list(head.breakpoints)
+            for sent, marker in history.marked:
+                # A marker on a message that the backend left out falls on what precedes it.
+                node = viewed(sent)
+                marked.append(Breakpoint(head.node if node is ROOT else node, marker.ttl_seconds))
+            prompt.breakpoints = self._breakpoints(request, prompt, marked, final)
         return prompt
 
-    def _partition(self, request: Fingerprint) -> tuple[bytes, Keys, bytes]:
-        profile, settings = self._profile, request.settings
-        if known := self._partitions.get((settings, request.scope)):
-            return known
+    def _empty_prompt(
+        self, head: Head, settings: Settings, scope: str | None, effort: bytes, is_marked: bool
+    ) -> Prompt:
+        profile, (partition, partition_keys, namespace) = self._profile, self._partitions(settings, scope)
+        message_keys = (
+            (*settings.message_keys, (settings.effort_path, effort)) if self._has_message_keys else ()
+        )
+        ttl = profile.ttl_seconds and (settings.retention_seconds or profile.ttl_seconds)
+        ttl = (is_marked and profile.marked_ttl_seconds) or ttl
+        prompt = Prompt(partition, partition_keys, head, message_keys, ROOT, (), ttl)
+        prompt.namespace, prompt.is_fast = namespace, settings.is_fast
+        prompt.message_namespace = digest(namespace, head.node.digest, repr(message_keys).encode())
+        return prompt
+
+    def _partition(self, settings: Settings, scope: str | None) -> tuple[bytes, Keys, bytes]:
+        profile = self._profile
         keys = (
             ("model", self._model),
             ("prompt_cache_key", settings.cache_key if profile.uses_cache_key else b""),
@@ -119,14 +129,9 @@ class View:
             # Ollama loads the model again for another length.
             ("options.num_ctx", b"%d" % settings.context_tokens),
         )
-        namespace = digest((request.scope or "").encode(), *(digest(value) for _, value in keys))
+        namespace = digest((scope or "").encode(), *(digest(value) for _, value in keys))
         speed = b"fast" if settings.is_fast else b""
-        known = self._partitions[settings, request.scope] = (
-            namespace + speed,
-            (*keys, ("speed", speed)),
-            namespace,
-        )
-        return known
+        return namespace + speed, (*keys, ("speed", speed)), namespace
 
     def _effort(self, request: Fingerprint, history: History) -> bytes:
         """The effort that the messages were cached under. One that a message sets leaves it as it was."""
@@ -153,8 +158,9 @@ class View:
             marked = self._better_breakpoints(prompt, marked, final.before_first_prompt or ROOT)
         # Only Anthropic's markers choose their own lifetime.
         fixed_ttl = 0 if profile.follows_claude_rules else prompt.ttl_seconds
-        ttls = {node: fixed_ttl or ttl for node, ttl in marked if node is not ROOT}
-        return tuple(Breakpoint(node, ttls[node]) for node in sorted(ttls, key=prompt.position))
+        at = {each.node: Breakpoint(each.node, fixed_ttl) if fixed_ttl else each for each in marked}
+        at.pop(ROOT, None)
+        return tuple([at[node] for node in sorted(at, key=prompt.position)])
 
     def _better_breakpoints(
         self, prompt: Prompt, marked: list[Breakpoint], before_prompt: Node
@@ -164,7 +170,7 @@ class View:
             previous_turn = previous_turn.parent
         is_wide = prompt.tail.depth - previous_turn.depth >= self._profile.lookback
         by_value = [prompt.end, previous_turn if is_wide else ROOT, prompt.head.stable_end, before_prompt]
-        by_value += [node for node, _ in prompt.head.breakpoints]
+        by_value += [each.node for each in prompt.head.breakpoints]
         nodes = list(dict.fromkeys(node for node in by_value if node is not ROOT))[
             : self._profile.max_breakpoints
         ]
@@ -182,7 +188,7 @@ class View:
         return piece.form == Form.SILENT or (piece.kind == ATTRIBUTION and fixes.strips_attribution)
 
     def _advance(self, state: _Viewed, run: Run, *, strips_thinking: bool = False) -> _Viewed:
-        node, unthinking, hoisted, latest_prompt, before_first = state
+        node, unthinking, hoisted, latest_prompt, before_first = structs.astuple(state)
         # What is yet to be put below those two nodes, as places in the run.
         kept: list[int] = []
         bare: list[int] = []
@@ -197,7 +203,8 @@ class View:
                     hoisted += (piece,) if self._hoists else ()
                     continue
                 if form == Form.COMPACTION:
-                    (node, unthinking, hoisted, latest_prompt, before_first), kept, bare = _Viewed(), [], []
+                    node, unthinking, hoisted, latest_prompt, before_first = structs.astuple(_Viewed())
+                    kept, bare = [], []
                 if piece.role == "user" and piece.kind == HISTORY:
                     latest_prompt = run.start.depth + 1 + at
                     node, kept = (unthinking, bare[:]) if strips_thinking else (node, kept)

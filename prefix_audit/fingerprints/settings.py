@@ -17,7 +17,7 @@ _PER_REQUEST_FIELDS = ("metadata", "user", "diagnostics", "thread", "previous_re
 _RETENTION_SECONDS = {"in_memory": 300, "in-memory": 300, "24h": 1800, "30m": 1800, "12h": 43_200}
 
 
-class Settings(Struct, frozen=True):
+class Settings(Struct, frozen=True, cache_hash=True):
     """The request's parameters that bear on caching. Digests are empty for a default."""
 
     # Pairs of a parameter's path and its digest.

@@ -75,8 +75,8 @@ def _is_sent_alike(path: Sent, earlier: Sent) -> bool:
 
 def _moved_on(earlier: Prompt, tail: Node) -> Prompt:
     """A view leaves unseen pieces as they are, so only the tail and its marker have to move."""
-    *marks, last = earlier.breakpoints
-    return structs.replace(earlier, tail=tail, breakpoints=(*marks, Breakpoint(tail, last.ttl_seconds)))
+    marks = (*earlier.breakpoints[:-1], Breakpoint(tail, earlier.breakpoints[-1].ttl_seconds))
+    return structs.replace(earlier, tail=tail, breakpoints=marks)
 
 
 def lay_out(traffic: Traffic, destinations: SomeDestinations) -> list[Laid | None]:
@@ -113,10 +113,10 @@ def lay_out(traffic: Traffic, destinations: SomeDestinations) -> list[Laid | Non
 
 
 def _lasting(prompt: Prompt, ttl_seconds: int) -> Prompt:
-    if not prompt.breakpoints or prompt.breakpoints[0][1] == prompt.breakpoints[-1][1] == ttl_seconds:
+    marks = prompt.breakpoints
+    if not marks or marks[0].ttl_seconds == marks[-1].ttl_seconds == ttl_seconds:
         return prompt
-    breakpoints = tuple([Breakpoint(each.node, ttl_seconds) for each in prompt.breakpoints])
-    return structs.replace(prompt, breakpoints=breakpoints)
+    return structs.replace(prompt, breakpoints=tuple([Breakpoint(each.node, ttl_seconds) for each in marks]))
 
 
 def lay_out_again(

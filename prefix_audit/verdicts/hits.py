@@ -50,9 +50,9 @@ def shareable(outcome: Outcome, read: int) -> int:
     """What a request could have read from a conversation that has another prompt."""
     prompt, opening = outcome.prompt, _before_prompt(outcome)
     marked = [
-        prompt.size(node)
-        for node, _ in prompt.breakpoints
-        if prompt.position(node) <= prompt.position(opening)
+        prompt.size(each.node)
+        for each in prompt.breakpoints
+        if prompt.position(each.node) <= prompt.position(opening)
     ]
     is_unread = marked and marked[-1] > read + tolerances.SAME_MARKER.of(read)
     return marked[-1] if is_unread else prompt.size(opening)
@@ -64,7 +64,8 @@ def _slack(outcome: Outcome, earlier: Outcome, target: int) -> float:
     if scale.is_stored_size_exact:
         return few
     is_measured = scale.is_anchored and (
-        profile.cache != "breakpoints" or earlier.prompt.end in dict(earlier.prompt.breakpoints)
+        profile.cache != "breakpoints"
+        or any(each.node is earlier.prompt.end for each in earlier.prompt.breakpoints)
     )
     is_exact = is_measured or earlier.cached is not earlier.prompt
     return (

@@ -66,7 +66,8 @@ def recharged(judged: Judged, charge: Charge, after: Outcome, cured: Collection[
     if charge.read is None:
         return charge
     total, read, write = charge.total, charge.read, charge.write or 0
-    if is_cured or after.lookup[:2] != before.lookup[:2] or after.total != before.total:
+    was, now = before.lookup, after.lookup
+    if is_cured or now.read != was.read or now.write != was.write or after.total != before.total:
         total, read, write = _moved_counts(judged, charge, before, after, is_cured)
     return Charge(total, read, write, round(write * _hourly_share(charge, before, after)))
 
