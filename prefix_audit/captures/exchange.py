@@ -24,12 +24,15 @@ _SESSION = re.compile(r'"session_id": ?"([^"]+)"|_session_([\w-]+)$')
 _LARGEST_AMOUNT = 1e10
 
 
-class Source(Struct, frozen=True):
+class Source(Struct, frozen=True, gc=False):
     file: str
     line: int
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
+
+
+NOWHERE = Source("", 0)
 
 
 class Skipped(Struct, frozen=True):

@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct, structs
 
 from prefix_audit.captures.evidence import BlindSpot, Content, ContentKind
-from prefix_audit.captures.exchange import CREDENTIAL, Exchange, Source, field_at, session_in
+from prefix_audit.captures.exchange import CREDENTIAL, NOWHERE, Exchange, field_at, session_in
 from prefix_audit.captures.formats import FORMATS
 from prefix_audit.fingerprints.identity import exchange_ids
 from prefix_audit.fingerprints.options import ReadOptions
@@ -23,7 +23,7 @@ _CREDENTIAL_FIELD = re.compile(
     r"(?!.*(?:alias|[_.-]name)$).*(?:auth|key|token|secret|cookie|passw)", re.IGNORECASE
 )
 _TOOL_CONTENT = (ContentKind.TOOL_DEFINITION, ContentKind.TOOL_CALL, ContentKind.TOOL_RESULT)
-_TOOL_CALL, _NOWHERE = ContentKind.TOOL_CALL, Source("", 0)
+_TOOL_CALL = ContentKind.TOOL_CALL
 _OTHER_CLIENTS = {name for name, each in FORMATS.items() if each.other_client}
 _REFUSALS = {
     "reserved_keyword": r"reserved keyword",
@@ -150,7 +150,7 @@ def _describe_sender(sender: _Sender, options: ReadOptions) -> Fingerprint:
     destination, provider, evidence = _destination(sender.url, sender.provider, sender.server, options)
     route, route_name = _route(sender.route, namer) if sender.route else (None, None)
     return Fingerprint(
-        source=_NOWHERE,
+        source=NOWHERE,
         format=sender.format,
         model=sender.model,
         client_version=version,

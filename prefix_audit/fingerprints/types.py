@@ -124,17 +124,7 @@ NO_TOOLS = ToolList.of(())
 
 def unseen_piece(kind: str, role: str, tokens: int, name: bytes) -> Piece:
     """Text that the capture does not hold, of which only the size is known."""
-    return Piece(
-        kind=kind,
-        form=Form.UNSEEN,
-        role=role,
-        tokens=tokens,
-        wire=name,
-        content=name,
-        any_key_order=name,
-        any_spacing=name,
-        canonical=name,
-    )
+    return Piece(kind, Form.UNSEEN, role, tokens, name, name, name, name, name)
 
 
 class Marker(Struct, frozen=True, gc=False):

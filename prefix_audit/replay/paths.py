@@ -6,15 +6,17 @@ stored. Its tools and system text are one piece, sized by the read that its kind
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from msgspec import structs
 
 from prefix_audit.cache.tree import ROOT, Node, Tree
 from prefix_audit.cache.view import History
 from prefix_audit.captures.evidence import BlindSpot
+from prefix_audit.captures.exchange import NOWHERE
 from prefix_audit.dialects.usage import Usage
-from prefix_audit.fingerprints.types import NO_TOOLS, PROMPT_ROLE, Fingerprint, Marker, Piece, unseen_piece
+from prefix_audit.fingerprints.settings import Settings
+from prefix_audit.fingerprints.types import PROMPT_ROLE, Fingerprint, Marker, Piece, unseen_piece
 from prefix_audit.ingest.arrival import Sent
 from prefix_audit.models import model_identity
 from prefix_audit.prefix.ir import FIVE_MINUTES, ONE_HOUR
@@ -65,10 +67,16 @@ def _head(tokens: int) -> tuple[Piece, ...]:
     return (unseen_piece(SYSTEM, PROMPT_ROLE, tokens, b"head %d" % tokens),) if tokens else ()
 
 
-@cache
-def _markers(head: tuple[Piece, ...], ttl: int) -> tuple[tuple[Marker, ...], Marker]:
-    """The marker that ends the head, and the one for the last message."""
-    return tuple([Marker(piece, ttl, "", True) for piece in head if ttl]), Marker(0, ttl, "", True)
+@lru_cache(maxsize=4096)
+def _stand_in(
+    model: str, dialect: str, scope: str | None, settings: Settings, head: tuple[Piece, ...], ttl: int
+) -> tuple[Fingerprint, Marker]:
+    """All that a cache sees of a request but its history, and the marker for its last message."""
+    request = Fingerprint(
+        NOWHERE, "", model=model, dialect=dialect, scope=scope, settings=settings, system=head
+    )
+    request.head_markers = tuple([Marker(piece, ttl, "", True) for piece in head if ttl])
+    return request, Marker(0, ttl, "", True)
 
 
 def _kept(tail: Node, tokens: int) -> Node:
@@ -77,26 +85,27 @@ def _kept(tail: Node, tokens: int) -> Node:
     return tail
 
 
-def _from_usage(turn: Turn, usage: Usage, before: Sent | None, head_size: int, tree: Tree) -> Sent:
-    size = stored_tokens(usage)
+def _from_usage(
+    turn: Turn, usage: Usage, before: Sent | None, head_sizes: dict[object, int], tree: Tree
+) -> Sent:
+    request, size = turn.request, stored_tokens(usage)
     ttl = _lifetime(usage, before.history.marked[0][1].ttl_seconds if before and before.history.marked else 0)
     if (
         before
         and not turn.follows_compaction
-        and model_identity(before.request.model) == model_identity(turn.request.model)
+        and model_identity(before.request.model) == model_identity(request.model)
     ):
         head, tail = before.request.system, before.history.tail
     else:
-        head, tail = _head(head_size), ROOT
+        head, tail = _head(head_sizes.get(_kind(request), 0)), ROOT
     head = head if head and head[0].tokens < size else ()
     start = head[0].tokens if head else 0
     if start + tail.tokens > size:
         # The context shrank, so it was rewritten: it keeps only what the recorded read shows.
         tail = _kept(tail, min(usage.read or 0, size) - start)
     tail = tree.child(tail, unseen_piece(HISTORY, "user", size - start - tail.tokens, b"%d" % turn.index), 0)
-    head_markers, last = _markers(head, ttl)
-    request = structs.replace(turn.request, tools=NO_TOOLS, system=head, head_markers=head_markers)
-    return Sent(request, History(tail, ((tail, last),) if ttl else ()))
+    stand_in, last = _stand_in(request.model, request.dialect, request.scope, request.settings, head, ttl)
+    return Sent(stand_in, History(tail, ((tail, last),) if ttl else ()))
 
 
 def _as_sent(turn: Turn) -> Sent:
@@ -117,7 +126,7 @@ def trace_paths(turns: Sequence[Turn], tree: Tree) -> Paths:
             paths.append(_as_sent(turn))
         elif request.usage and not request.is_continuation:
             before = paths[previous.index] if previous and not previous.is_whole else None
-            paths.append(_from_usage(turn, request.usage, before, head_sizes.get(_kind(request), 0), tree))
+            paths.append(_from_usage(turn, request.usage, before, head_sizes, tree))
         else:
             paths.append(None)
     return tuple(paths)

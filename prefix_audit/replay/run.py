@@ -1,7 +1,7 @@
 """Replay requests in time order against their backends' caches, across all conversations."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from msgspec import Struct, structs
 
@@ -11,6 +11,7 @@ from prefix_audit.cache.profiles import Profile
 from prefix_audit.cache.prompt import Breakpoint, Comparable, Prompt
 from prefix_audit.cache.tree import Node, Tree
 from prefix_audit.cache.view import Fixes, View
+from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.ingest.arrival import Sent
 from prefix_audit.replay.anchors import anchor, scale_like, usage_scale
 from prefix_audit.replay.destinations import Destination
@@ -24,7 +25,7 @@ _NOT_SERVED = Lookup(0)
 SomeDestinations = Sequence[Destination | None]
 
 
-class Traffic(Struct, frozen=True, eq=False):
+class Traffic(Struct, frozen=True, eq=False, dict=True):
     turns: tuple[Turn, ...]
     paths: Paths
     tree: Tree
@@ -32,6 +33,15 @@ class Traffic(Struct, frozen=True, eq=False):
     called_tools: frozenset[str]
     # By turn index, the token ids of the requests that a chat template can render.
     render: Callable[[SomeDestinations, Fixes], Mapping[int, Comparable]]
+
+    @cached_property
+    def readable_at(self) -> list[float]:
+        """When each response began. A request that holds the reply proves that it had begun by then."""
+        times = [max(turn.time, turn.request.answered or 0) for turn in self.turns]
+        for turn in self.turns:
+            if turn.previous and turn.time < times[turn.previous.index]:
+                times[turn.previous.index] = turn.time
+        return times
 
 
 class Laid(Struct, frozen=True, eq=False, gc=False):
@@ -62,51 +72,52 @@ class Outcome(Struct, frozen=True, eq=False, gc=False):
 Outcomes = tuple[Outcome | None, ...]
 
 
-def _views(tree: Tree, fixes: Fixes) -> Callable[[Profile, str], View]:
-    return cache(lambda profile, model: View(tree, profile, model, fixes))
-
-
-def _is_sent_alike(path: Sent, earlier: Sent) -> bool:
-    """Whether two paths made from usage differ only in their tails."""
-    one, other = path.request, earlier.request
-    is_marked_alike = one.head_markers is other.head_markers and bool(one.head_markers)
-    return is_marked_alike and one.settings is other.settings and one.scope == other.scope
+def _can_move_on(request: Fingerprint, profile: Profile) -> bool:
+    return not (request.has_body or profile.context_tokens)
 
 
 def _moved_on(earlier: Prompt, tail: Node) -> Prompt:
     """A view leaves unseen pieces as they are, so only the tail and its marker have to move."""
-    marks = (*earlier.breakpoints[:-1], Breakpoint(tail, earlier.breakpoints[-1].ttl_seconds))
+    marks = earlier.breakpoints
+    marks = marks and (*marks[:-1], Breakpoint(tail, marks[-1].ttl_seconds))
     return structs.replace(earlier, tail=tail, breakpoints=marks)
+
+
+class _Prompts:
+    def __init__(self, tree: Tree, fixes: Fixes) -> None:
+        self._view = cache(lambda profile, model: View(tree, profile, model, fixes))
+        # Requests that are known by their usage share a few stand-ins.
+        self._first: dict[tuple[Destination, Fingerprint], Prompt] = {}
+
+    def of(self, path: Sent, destination: Destination) -> Prompt:
+        request, profile = path.request, destination.profile
+        can_move_on = _can_move_on(request, profile)
+        if can_move_on and (first := self._first.get((destination, request))):
+            return _moved_on(first, path.history.tail)
+        prompt: Prompt = self._view(profile, destination.model).prompt(request, path.history)
+        if can_move_on:
+            self._first[destination, request] = structs.replace(prompt)
+        return prompt
 
 
 def lay_out(traffic: Traffic, destinations: SomeDestinations) -> list[Laid | None]:
     """The requests as they were, with their sizes anchored to the recorded usage."""
-    view, rendered = _views(traffic.tree, NO_FIXES), traffic.render(destinations, NO_FIXES)
+    prompts, rendered = _Prompts(traffic.tree, NO_FIXES), traffic.render(destinations, NO_FIXES)
     laid: list[Laid | None] = []
-    # Each destination's latest request that is known by its usage and ends in a marker.
-    latest: dict[Destination, tuple[Sent, Prompt]] = {}
     for turn, path, destination in zip(traffic.turns, traffic.paths, destinations, strict=True):
         if not (path and destination):
             laid.append(None)
             continue
-        request, profile, usage, tokens = turn.request, destination.profile, turn.request.usage, None
+        request, profile, prompt = turn.request, destination.profile, prompts.of(path, destination)
+        usage, previous, tokens = request.usage, turn.previous, rendered.get(turn.index)
         if usage and not turn.is_whole:
-            if (alike := latest.get(destination)) and _is_sent_alike(path, alike[0]):
-                prompt = _moved_on(alike[1], path.history.tail)
-            else:
-                prompt = view(profile, request.model).prompt(path.request, path.history)
-                if prompt.breakpoints and not profile.context_tokens:
-                    latest[destination] = path, structs.replace(prompt)
             prompt.scale = usage_scale(prompt, usage, profile)
-        else:
-            prompt, previous = view(profile, request.model).prompt(path.request, path.history), turn.previous
-            is_alike = previous and previous.is_whole and previous.request.model == request.model
-            earlier, tokens = (
-                laid[previous.index] if previous and is_alike else None,
-                rendered.get(turn.index),
-            )
-            known_total = tokens.total if tokens else None
-            prompt.scale = anchor(prompt, request, earlier.prompt if earlier else None, known_total, profile)
+            laid.append(Laid(prompt, prompt, usage.total, usage.read))
+            continue
+        is_alike = previous and previous.is_whole and previous.request.model == request.model
+        earlier = laid[previous.index] if previous and is_alike else None
+        known_total = tokens.total if tokens else None
+        prompt.scale = anchor(prompt, request, earlier.prompt if earlier else None, known_total, profile)
         cached = tokens or prompt
         laid.append(Laid(prompt, cached, cached.total, usage.read if usage else None))
     return laid
@@ -123,7 +134,7 @@ def lay_out_again(
     traffic: Traffic, destinations: SomeDestinations, fixes: Fixes, real: Outcomes
 ) -> list[Laid | None]:
     """The requests as fixes or other backends would have them, at the scale of the real ones."""
-    view, rendered = _views(traffic.tree, fixes), traffic.render(destinations, fixes)
+    prompts, rendered = _Prompts(traffic.tree, fixes), traffic.render(destinations, fixes)
     is_laid_alike = structs.replace(fixes, ttl_seconds=0) == NO_FIXES
     laid: list[Laid | None] = []
     for turn, path, destination, was in zip(traffic.turns, traffic.paths, destinations, real, strict=True):
@@ -133,7 +144,7 @@ def lay_out_again(
         usage, profile, prompt = turn.request.usage, destination.profile, was.prompt
         is_as_it_was = is_laid_alike and profile is was.profile and path is not turn.client_side
         if not is_as_it_was:
-            prompt = view(profile, destination.model).prompt(path.request, path.history)
+            prompt = prompts.of(path, destination)
             prompt.scale = scale_like(prompt, was.prompt)
         # Only Anthropic's markers choose their own lifetime.
         if fixes.ttl_seconds and profile.follows_claude_rules:
@@ -144,42 +155,36 @@ def lay_out_again(
     return laid
 
 
-def _readable_at(turns: Sequence[Turn]) -> list[float]:
-    """When each response began. A request that holds the reply proves that it had begun by then."""
-    times = [max(turn.time, turn.request.answered or 0) for turn in turns]
-    for turn in turns:
-        if turn.previous and turn.time < times[turn.previous.index]:
-            times[turn.previous.index] = turn.time
-    return times
+class _Caches(dict[tuple[Destination, bool], CacheModel]):
+    """Each destination's cache, by whether it holds token ids."""
 
+    def __init__(self) -> None:
+        self._shared: dict[object, CacheModel] = {}
 
-def _caches() -> Callable[[Destination, bool], CacheModel]:
-    """Each destination's cache, for prompts or for their token ids."""
-    models: dict[object, CacheModel] = {}
-
-    @cache
-    def model_of(destination: Destination, holds_token_ids: bool) -> CacheModel:
-        key = destination.cache, holds_token_ids
-        return models.get(key) or models.setdefault(key, new_cache(destination.profile))
-
-    return model_of
+    def __missing__(self, key: tuple[Destination, bool]) -> CacheModel:
+        destination, holds_token_ids = key
+        shared = destination.cache, holds_token_ids
+        model = self[key] = self._shared.setdefault(shared, new_cache(destination.profile))
+        return model
 
 
 def serve(
-    turns: Sequence[Turn],
+    traffic: Traffic,
     destinations: SomeDestinations,
     laid: Sequence[Laid | None],
     *,
     explains: bool = True,
 ) -> Outcomes:
     """Only a verdict needs what `explains` adds: what had become of the compared request's prefix."""
-    model_of, outcomes, used = _caches(), list[Outcome | None](), dict[int, CacheModel]()
-    for turn, destination, each, ready in zip(turns, destinations, laid, _readable_at(turns), strict=True):
+    caches, outcomes, used = _Caches(), list[Outcome | None](), dict[int, CacheModel]()
+    for turn, destination, each, ready in zip(
+        traffic.turns, destinations, laid, traffic.readable_at, strict=True
+    ):
         if not (each and destination):
             outcomes.append(None)
             continue
         cached = each.cached
-        model = used[turn.index] = model_of(destination, cached is not each.prompt)
+        model = used[turn.index] = caches[destination, cached is not each.prompt]
         state: EntryState = "never_stored"
         size, shares_cache, compared = 0, True, turn.compared
         if explains and compared and (earlier := outcomes[compared.index]):
@@ -198,12 +203,10 @@ def serve(
 
 
 def replay(traffic: Traffic, destinations: SomeDestinations) -> Outcomes:
-    return serve(traffic.turns, destinations, lay_out(traffic, destinations))
+    return serve(traffic, destinations, lay_out(traffic, destinations))
 
 
 def replay_with(
     fixes: Fixes, traffic: Traffic, destinations: SomeDestinations, real: Outcomes, *, explains: bool = True
 ) -> Outcomes:
-    return serve(
-        traffic.turns, destinations, lay_out_again(traffic, destinations, fixes, real), explains=explains
-    )
+    return serve(traffic, destinations, lay_out_again(traffic, destinations, fixes, real), explains=explains)

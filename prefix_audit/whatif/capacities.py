@@ -53,7 +53,7 @@ def _replayed(audit: Audit, judged: Sequence[Judged], size: int) -> Size:
         if each.provider == provider
     }
     laid = [Laid(each.prompt, each.cached, each.total, None) if each else None for each in audit.outcomes]
-    outcomes = serve(audit.traffic.turns, [moved.get(each) for each in audit.destinations], laid)
+    outcomes = serve(audit.traffic, [moved.get(each) for each in audit.destinations], laid)
     total = read = recorded = wrong = 0
     for each in judged:
         if outcome := outcomes[each.turn.index]:

@@ -57,6 +57,6 @@ def test_moving_a_prompt_on_equals_laying_it_out_anew(tool, steps):
     for step in steps:
         STEPS[step](transcript)
     folder = transcript.answer().write(Path(tempfile.mkdtemp(dir=tool.folder)))
-    with patch("prefix_audit.replay.run._is_sent_alike", return_value=False):
+    with patch("prefix_audit.replay.run._can_move_on", return_value=False):
         plain = tool.records(folder), tool.json("simulate", folder)
     assert (tool.records(folder), tool.json("simulate", folder)) == plain
