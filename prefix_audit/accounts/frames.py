@@ -26,12 +26,14 @@ def _named_alike(dtype: Any, names: str, prefix: str = "") -> _Columns:
     return {name: (dtype, prefix + name) for name in names.split()}
 
 
-_OF_REQUEST: _Columns = {
+_LABELS: _Columns = {
     "file": (pl.String, "source.file"),
     "line": (pl.Int64, "source.line"),
     "timestamp": (pl.Float64, "started"),
     **_named_alike(pl.String, "request_id session session_name scope client_version route route_name"),
     **_named_alike(pl.String, "team user key project field", "owner."),
+}
+_FACTS: _Columns = {
     "status": (pl.Int64, "status"),
     "failed": (pl.Boolean, "has_failed"),
     "ttft_ms": (pl.Float64, "ttft_ms"),
@@ -79,18 +81,28 @@ def _strings(name: str, values: Iterable[str | None]) -> pl.Series:
     return pl.Series(name, list(values), pl.String)
 
 
-def facts_frame(judged: Sequence[Judged], namer: Namer) -> pl.DataFrame:
-    requests, shown_model = [each.request for each in judged], cache(namer.model)
-    frame = pl.DataFrame(
+def facts_frame(judged: Sequence[Judged]) -> pl.DataFrame:
+    requests = [each.request for each in judged]
+    return pl.DataFrame(
         [
-            *series_of(requests, _OF_REQUEST),
+            *series_of(requests, _FACTS),
             _strings("thread", [each.turn.thread for each in judged]),
-            _strings("provider", [each.destination.provider for each in judged]),
-            _strings("model", [shown_model(each.model) or None for each in requests]),
-            _strings("agent", map(_agent, requests)),
             _strings("count_method", map(count_method, requests)),
             pl.Series("total_input", list(map(total_input, judged)), pl.Int64),
             pl.Series("follow_up", [each.turn.previous is not None for each in judged]),
+        ]
+    )
+
+
+def labels_frame(judged: Sequence[Judged], namer: Namer) -> pl.DataFrame:
+    """What names a request, or a group of them."""
+    requests, shown_model = [each.request for each in judged], cache(namer.model)
+    frame = pl.DataFrame(
+        [
+            *series_of(requests, _LABELS),
+            _strings("provider", [each.destination.provider for each in judged]),
+            _strings("model", [shown_model(each.model) or None for each in requests]),
+            _strings("agent", map(_agent, requests)),
         ]
     )
     moment = (pl.col("timestamp") * 1000).round().cast(pl.Int64).cast(pl.Datetime("ms", "UTC"))

@@ -17,6 +17,7 @@ from prefix_audit.prefix.segments import ATTRIBUTION
 from prefix_audit.pricing.prices import Prices, Rates
 from prefix_audit.replay.destinations import UNKNOWN_DESTINATION
 from prefix_audit.replay.run import Outcome
+from prefix_audit.replay.weighing import is_reproduced
 from prefix_audit.verdicts.types import Judged
 
 
@@ -48,6 +49,31 @@ def lost_usd(judged: Judged, prices: Prices) -> float | None:
     return usd
 
 
+def _unreproduced_share(judged: Sequence[Judged]) -> float:
+    """How much of the follow-ups' input the model puts on the wrong side of the cache, for no known cause."""
+    wrong = total = 0
+    for each in judged:
+        verdict, usage = each.verdict, each.request.usage
+        if (
+            verdict
+            and usage
+            and usage.read is not None
+            and verdict.expected_read is not None
+            and each.turn.previous
+        ):
+            total += usage.total
+            is_understood = (
+                verdict.reason and verdict.miss_class != "unexplained" and verdict.expected_read > usage.read
+            )
+            if not (
+                verdict.expected_read == usage.read
+                or is_understood
+                or is_reproduced(verdict.expected_read, usage.read, usage.total)
+            ):
+                wrong += abs(verdict.expected_read - usage.read)
+    return wrong / max(total, 1)
+
+
 class Ledger:
     """Every list and frame here has one item for each of `judged`, in that order."""
 
@@ -73,10 +99,18 @@ class Ledger:
         return costs_frame(self.judged, self.charges, self.rates, self.audit.setup.prices)
 
     @cached_property
-    def requests(self) -> pl.DataFrame:
+    def figures(self) -> pl.DataFrame:
+        """All that totals are made of."""
         inspected = [(each.accounts, each.terms) if each else None for each in self.inspections]
-        frame = frames.facts_frame(self.judged, self.audit.namer).hstack(frames.prefixes_frame(inspected))
-        return frame.hstack(self.costs)
+        return frames.facts_frame(self.judged).hstack(frames.prefixes_frame(inspected)).hstack(self.costs)
+
+    @cached_property
+    def requests(self) -> pl.DataFrame:
+        return frames.labels_frame(self.judged, self.audit.namer).hstack(self.figures)
+
+    @cached_property
+    def unreproduced_share(self) -> float:
+        return _unreproduced_share(self.judged)
 
     @cached_property
     def _inspector(self) -> Inspector:

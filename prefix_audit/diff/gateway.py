@@ -17,7 +17,7 @@ from prefix_audit.pricing.prices import Prices
 from prefix_audit.replay.run import NO_FIXES, replay_with
 from prefix_audit.results.analysis import Comparison
 from prefix_audit.verdicts.types import Judged
-from prefix_audit.whatif.recharge import recharged, unreproduced_share
+from prefix_audit.whatif.recharge import recharged
 from prefix_audit.whatif.totals import Recharges, Repricer
 
 # No client does these between two requests that end alike, so they need no ids or times to show a gateway.
@@ -118,7 +118,7 @@ def _misses(ledger: Ledger) -> list[GatewayMisses]:
 
 def _alterations_usd(ledger: Ledger) -> float | None:
     audit, totals = ledger.audit, Repricer(ledger)
-    if unreproduced_share(ledger.judged) > tolerances.UNREPRODUCED_INPUT:
+    if ledger.unreproduced_share > tolerances.UNREPRODUCED_INPUT:
         return None
     traffic = audit.traffic
     paths = tuple(turn.client_side or path for turn, path in zip(traffic.turns, traffic.paths, strict=True))

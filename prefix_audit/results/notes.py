@@ -10,7 +10,6 @@ from prefix_audit.models import claude_model
 from prefix_audit.replay.destinations import attribution_of
 from prefix_audit.results.filters import Filters
 from prefix_audit.verdicts.types import Judged
-from prefix_audit.whatif.recharge import unreproduced_share
 from prefix_audit.wording import counted
 
 _MOST_MODELS = 50
@@ -49,7 +48,7 @@ def _rules(ledger: Ledger) -> Iterator[str]:
             yield f"{shown} has no documented cache rules; Claude's usual ones are used."
         elif destination.profile.follows_claude_rules and claude and claude.borrowed_from:
             yield f"{shown} has no documented cache rules; those of {claude.borrowed_from} are used."
-    if (share := unreproduced_share(ledger.judged)) > tolerances.UNREPRODUCED_INPUT:
+    if (share := ledger.unreproduced_share) > tolerances.UNREPRODUCED_INPUT:
         yield (
             f"The cache model does not reproduce this capture: it misplaces {share:.0%} of the follow-ups' "
             "input, so no saving is offered. Name the backend with --provider, or describe it in [providers]."

@@ -36,7 +36,7 @@ def describe_read(audit: Audit) -> Read:
 
 
 def _totals(ledger: Ledger) -> Totals:
-    requests, col, served = ledger.requests.lazy(), pl.col, ~pl.col("failed")
+    requests, col, served = ledger.figures.lazy(), pl.col, ~pl.col("failed")
     is_comparable = (
         col("follow_up") & col("read_tokens").is_not_null() & col("expected_read_tokens").is_not_null()
     )
@@ -202,7 +202,7 @@ def summarize(ledger: Ledger, notes: list[str], groups: list[dict[str, Any]] | N
         [Provider(name, reason, count) for (name, reason), count in providers.most_common()],
         _totals(ledger),
         _bill(ledger.costs),
-        _buckets(ledger.requests),
+        _buckets(ledger.figures),
         largest_parts(ledger.inspections)[:_LARGEST_LISTED],
         _misses(ledger),
         _findings(ledger),

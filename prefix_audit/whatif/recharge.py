@@ -3,14 +3,15 @@
 A recorded miss that the fix does not cure stays a miss, so a saving is a difference between like things.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from prefix_audit import tolerances
 from prefix_audit.accounts.charges import Charge, predicted_charge
 from prefix_audit.prefix.ir import ONE_HOUR
 from prefix_audit.replay.run import Outcome
-from prefix_audit.replay.weighing import is_reproduced
 from prefix_audit.verdicts.types import Judged
+
+_HOURLY = frozenset({ONE_HOUR})
 
 
 def _stays_a_miss(judged: Judged, recorded: int, predicted: int, is_cured: bool) -> bool:
@@ -50,10 +51,9 @@ def _moved_counts(
 
 
 def _hourly_share(charge: Charge, before: Outcome, after: Outcome) -> float:
-    was, now = ([each.ttl_seconds for each in outcome.prompt.breakpoints] for outcome in (before, after))
-    if charge.write and set(was) == set(now):
-        return charge.write_1h / charge.write
-    return float(min(now, default=0) == ONE_HOUR)
+    was = {each.ttl_seconds for each in before.prompt.breakpoints}
+    now = {each.ttl_seconds for each in after.prompt.breakpoints}
+    return charge.write_1h / charge.write if charge.write and was == now else float(now == _HOURLY)
 
 
 def recharged(judged: Judged, charge: Charge, after: Outcome, cured: Collection[str]) -> Charge:
@@ -70,28 +70,3 @@ def recharged(judged: Judged, charge: Charge, after: Outcome, cured: Collection[
     if is_cured or now.read != was.read or now.write != was.write or after.total != before.total:
         total, read, write = _moved_counts(judged, charge, before, after, is_cured)
     return Charge(total, read, write, round(write * _hourly_share(charge, before, after)))
-
-
-def unreproduced_share(judged: Sequence[Judged]) -> float:
-    """How much of the follow-ups' input the model puts on the wrong side of the cache, for no known cause."""
-    wrong = total = 0
-    for each in judged:
-        verdict, usage = each.verdict, each.request.usage
-        if (
-            verdict
-            and usage
-            and usage.read is not None
-            and verdict.expected_read is not None
-            and each.turn.previous
-        ):
-            total += usage.total
-            is_understood = (
-                verdict.reason and verdict.miss_class != "unexplained" and verdict.expected_read > usage.read
-            )
-            if not (
-                verdict.expected_read == usage.read
-                or is_understood
-                or is_reproduced(verdict.expected_read, usage.read, usage.total)
-            ):
-                wrong += abs(verdict.expected_read - usage.read)
-    return wrong / max(total, 1)

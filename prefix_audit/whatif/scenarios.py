@@ -14,7 +14,7 @@ from prefix_audit.replay.run import NO_FIXES, Outcomes, replay_with
 from prefix_audit.whatif.compaction import Compactor
 from prefix_audit.whatif.fixes import STABILIZER, Fix, request_fixes, routing_fixes
 from prefix_audit.whatif.lifetimes import lifetime_fixes
-from prefix_audit.whatif.recharge import recharged, unreproduced_share
+from prefix_audit.whatif.recharge import recharged
 from prefix_audit.whatif.servers import ServerDropper, server_fixes
 from prefix_audit.whatif.totals import Recharges, Replayed, Repricer, Sums
 
@@ -63,7 +63,7 @@ class WhatIf:
         # Several scenarios are made of the same parts.
         self._replay, self._recharges = cache(self._replay_with), cache(self._recharge)
         self._difference, self._dropper = cache(self._price), cache(partial(ServerDropper, self._audit))
-        self.is_trusted = unreproduced_share(judged) <= tolerances.UNREPRODUCED_INPUT
+        self.is_trusted = ledger.unreproduced_share <= tolerances.UNREPRODUCED_INPUT
         fixes = (
             *routing_fixes(judged),
             *request_fixes(self._audit, judged),
