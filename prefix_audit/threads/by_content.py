@@ -4,14 +4,14 @@ Content decides, since subagents share their parent's session id and forks get a
 times only choose between equal candidates and bridge what content cannot.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from prefix_audit.cache.tree import RunFold, fork
 from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.ingest.arrival import Arrival
 from prefix_audit.threads import conversation_key
 from prefix_audit.threads.agents import MAIN, SIDE_CALL, agent_kind, setup_of
-from prefix_audit.threads.index import Link, TurnIndex
+from prefix_audit.threads.index import MOST_CANDIDATES, Link, TurnIndex
 from prefix_audit.threads.turn import Turn
 
 
@@ -27,20 +27,21 @@ def _related(request: Fingerprint, candidates: Iterable[Turn]) -> list[Turn]:
 class ContentLinker:
     def __init__(self) -> None:
         self.keys = RunFold(conversation_key.ConversationKey(), conversation_key.advance)
-        self._index = TurnIndex()
+        self._index, self._by_traces = TurnIndex(), TurnIndex()
+        # Healthy traffic never needs its traces, so they are filed only when they are asked for.
+        self._untraced: list[Turn] = []
         self._continued: set[Turn] = set()
 
-    def _candidates(self, arrival: Arrival) -> Iterator[Iterable[Turn]]:
+    def _candidates(self, arrival: Arrival) -> Iterator[Sequence[Turn]]:
         """From the latest turn of the history back to the first, the surest evidence first."""
-        request, find, later = arrival.request, self._index.find, self.keys[arrival.history.tail]
+        request, find, later = arrival.request, self._traced, self.keys[arrival.history.tail]
         if later.asks_for_summary:
-            yield find(request, "whole", later.whole)
+            yield self._index.find(request, "whole", later.whole)
         while later.before_reply:
             earlier = self.keys[later.before_reply]
-            yield [
-                *find(request, "whole", earlier.whole, request.session),
-                *find(request, "whole", earlier.whole),
-            ]
+            same = self._index.find(request, "whole", earlier.whole)
+            is_crowded = len(same) == MOST_CANDIDATES
+            yield (*find(request, "whole", earlier.whole, request.session), *same) if is_crowded else same
             # What follows was edited, but a reply that the conversation still holds gives it away.
             yield _related(request, find(request, "answered", later.call))
             yield _related(request, find(request, "less last block", earlier.whole))
@@ -77,16 +78,16 @@ class ContentLinker:
 
         is_fresh_summary = own.summary and not self._index.find(request, "summary", own.summary)
         for candidates in () if is_fresh_summary else self._candidates(arrival):
-            if found := list(dict.fromkeys(reversed(list(candidates)))):
-                best = found[0] if len(found) == 1 else max(found, key=likelihood)
+            if candidates:
+                best = candidates[0] if len(candidates) == 1 else max(reversed(candidates), key=likelihood)
                 is_bare = own.asks_for_summary and self.keys[best.history.tail].whole == own.whole
                 return Link(best, is_bare_summary_call=is_bare)
-        in_session = self._index.find(request, "session", request.session, request.agent, agent_kind(request))
+        if not (own.summary or own.before_reply):
+            return Link()
+        in_session = self._traced(request, "session", request.session, request.agent, agent_kind(request))
         if own.summary:
             compacted = self._compacted(request, in_session)
             return Link(compacted, follows_compaction=compacted is not None)
-        if not own.before_reply:
-            return Link()
         # The same turn sent again, or one whose history was rewritten beyond recognition.
         twins = _related(request, self._index.find(request, "whole", own.whole))
         # Older clients' parallel subagents share a session and have no id of their own.
@@ -143,13 +144,24 @@ class ContentLinker:
         elif turn.previous:
             self._continued.add(turn.previous)
         file(turn, "whole", own.whole)
+        if own.summary:
+            file(turn, "summary", own.summary)
+        self._untraced.append(turn)
+
+    def _traced(self, request: Fingerprint, *key: object) -> tuple[Turn, ...]:
+        for turn in self._untraced:
+            self._file_traces(turn)
+        self._untraced.clear()
+        return self._by_traces.find(request, *key)
+
+    def _file_traces(self, turn: Turn) -> None:
+        """What a later request may still know it by, once their histories differ."""
+        request, own, file = turn.request, self.keys[turn.history.tail], self._by_traces.file
         if request.session:
             file(turn, "whole", own.whole, request.session)
             file(turn, "session", request.session, request.agent, agent_kind(request))
         if own.less_last_block:
             file(turn, "less last block", own.less_last_block)
-        if own.summary:
-            file(turn, "summary", own.summary)
         if own.before_reply:
             file(turn, "to_reply", own.to_reply)
             file(turn, "from_reply", own.from_reply)

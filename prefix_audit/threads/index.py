@@ -5,7 +5,7 @@ from msgspec import Struct
 from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.threads.turn import Turn
 
-_CANDIDATES = 8
+MOST_CANDIDATES = 8
 
 
 class Link(Struct, frozen=True, gc=False):
@@ -27,4 +27,4 @@ class TurnIndex:
     def file(self, turn: Turn, *key: object) -> None:
         scoped = turn.request.scope, *key
         earlier = self._turns.get(scoped)
-        self._turns[scoped] = (*earlier[1 - _CANDIDATES :], turn) if earlier else (turn,)
+        self._turns[scoped] = (*earlier[1 - MOST_CANDIDATES :], turn) if earlier else (turn,)

@@ -7,7 +7,7 @@ from prefix_audit.fingerprints.types import Fingerprint
 from prefix_audit.ingest.arrival import Sent
 
 
-class Turn(Struct, frozen=True, eq=False):
+class Turn(Struct, frozen=True, eq=False, gc=False):
     # Its place in time order. Each later stage returns a sequence with this index.
     index: int
     # Its place in the input.
