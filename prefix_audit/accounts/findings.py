@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import islice, pairwise
-from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from prefix_audit.cache.profiles import Profile
+from prefix_audit.cache.prompt import Prompt
 from prefix_audit.cache.tree import ROOT, Node, Run, RunFold
 from prefix_audit.codes import FINDINGS, Severity
-from prefix_audit.fingerprints.types import Form, Piece, ToolList
+from prefix_audit.fingerprints.types import NO_LINK, Form, Marker, Piece, ToolList
 from prefix_audit.models import claude_model
 from prefix_audit.prefix.ir import SYSTEM_ROLES, may_follow
 from prefix_audit.prefix.segments import ATTRIBUTION, MCP
@@ -36,13 +36,13 @@ class Finding(Struct, frozen=True):
     explains_refusal: bool = False
 
 
-class Adapter(Struct, frozen=True):
+class Adapter(Struct, frozen=True, gc=False):
     role_rewrite_count: int = 0
     stripped_attribution_blocks: int = 0
     reserved_keyword_blocks: int = 0
 
 
-class _Messages(NamedTuple):
+class _Messages(Struct, frozen=True, gc=False):
     """What is wrong with a history, for one target."""
 
     role: str = ""
@@ -54,7 +54,7 @@ class _Messages(NamedTuple):
 
 
 def _check_messages(profile: Profile, has_ordered_roles: bool, state: _Messages, run: Run) -> _Messages:
-    before, latest_system, refused_count, refused, first_system, suspects = state
+    before, latest_system, refused_count, refused, first_system, suspects = structs.astuple(state)
     allowed, silent = profile.allowed_message_roles, Form.SILENT
     for at, piece in enumerate(run.pieces):
         if piece.kind == ATTRIBUTION or piece.reserved_words:
@@ -109,39 +109,41 @@ def _check_system(system: tuple[Piece, ...], profile: Profile) -> list[Found]:
     return list(dict.fromkeys(found))
 
 
-def _check_markers(turn: Turn, profile: Profile) -> Iterator[Found]:
+def _check_markers(turn: Turn, profile: Profile) -> list[Found]:
     request = turn.request
-    markers = [*request.head_markers, *request.history_markers]
-    yield from (("breakpoint_not_allowed", marker.path) for marker in markers if not marker.is_allowed)
-    placed = [(marker.path, marker.ttl_seconds) for marker in markers]
+    markers = request.head_markers + request.history_markers
+    found = [("breakpoint_not_allowed", marker.path) for marker in markers if not marker.is_allowed]
     if ttl := request.settings.request_marker_ttl:
         is_taken = bool(turn.history.marked) and turn.history.marked[-1][0] is turn.history.tail
-        if not profile.allows_request_marker or (is_taken and placed[-1][1] != ttl):
-            yield "breakpoint_not_allowed", "cache_control"
-        if not is_taken or len(placed) >= profile.max_breakpoints:
-            placed.append(("cache_control", ttl))
-    if len(placed) > profile.max_breakpoints:
-        yield from (("too_many_breakpoints", path) for path, _ in placed)
-    yield from (("ttl_order", path) for (_, before), (path, after) in pairwise(placed) if after > before)
+        if not profile.allows_request_marker or (is_taken and markers[-1].ttl_seconds != ttl):
+            found.append(("breakpoint_not_allowed", "cache_control"))
+        if not is_taken or len(markers) >= profile.max_breakpoints:
+            markers += (Marker(NO_LINK, ttl, "cache_control", True),)
+    if len(markers) > profile.max_breakpoints:
+        found += [("too_many_breakpoints", marker.path) for marker in markers]
+    return found + [
+        ("ttl_order", later.path) for each, later in pairwise(markers) if later.ttl_seconds > each.ttl_seconds
+    ]
 
 
-def _check_waste(turn: Turn, outcome: Outcome, dynamic: list[Node]) -> Iterator[Found]:
-    prompt, key = outcome.prompt, turn.request.history_key
-    last = prompt.breakpoints[-1].node if prompt.breakpoints else None
-    reach = (
-        prompt.position(last)
-        if last
-        else 0
-        if outcome.profile.cache == "breakpoints"
-        else prompt.head.node.depth
-    )
-    places = (node.piece.place for node in dynamic if node.depth <= reach and node.piece.kind != ATTRIBUTION)
-    yield from (("dynamic_before_breakpoint", place) for place in dict.fromkeys(places))
-    reply = prompt.tail.reply
-    if last and reply is not ROOT and prompt.position(reply) > reach and turn.previous:
-        uncached = prompt.size(reply) - prompt.size(last)
-        if uncached >= _NOTABLE_TOKENS and not turn.is_bare_summary_call:
-            yield "uncached_tail", path_of(last, prompt.head, key)
+def _check_dynamic(outcome: Outcome, dynamic: list[Node]) -> list[Found]:
+    prompt = outcome.prompt
+    if prompt.breakpoints:
+        reach = prompt.position(prompt.breakpoints[-1].node)
+    else:
+        reach = 0 if outcome.profile.cache == "breakpoints" else prompt.head.node.depth
+    pieces = [node.piece for node in dynamic if node.depth <= reach]
+    return [("dynamic_before_breakpoint", piece.place) for piece in pieces if piece.kind != ATTRIBUTION]
+
+
+def _check_tail(turn: Turn, prompt: Prompt) -> list[Found]:
+    if not (prompt.breakpoints and turn.previous) or turn.is_bare_summary_call:
+        return []
+    last, reply = prompt.breakpoints[-1].node, prompt.tail.reply
+    is_uncached = reply is not ROOT and prompt.position(reply) > prompt.position(last)
+    if is_uncached and prompt.size(reply) - prompt.size(last) >= _NOTABLE_TOKENS:
+        return [("uncached_tail", path_of(last, prompt.head, turn.request.history_key))]
+    return []
 
 
 def _check_against_earlier(judged: Judged, outcome: Outcome) -> Iterator[Found]:
@@ -192,7 +194,7 @@ class Inspector:
             yield "shared_cache_key", "prompt_cache_key"
 
     def inspect(self, judged: Judged, outcome: Outcome, dynamic: list[Node]) -> tuple[list[Finding], Adapter]:
-        turn, request, profile, key = judged.turn, judged.request, outcome.profile, judged.request.history_key
+        turn, request, profile = judged.turn, judged.request, outcome.profile
         # A gateway that takes another dialect puts the roles in order as it translates.
         has_ordered_roles = profile.follows_claude_rules and (
             request.dialect in ("anthropic", "converse") or not profile.is_gateway
@@ -206,32 +208,35 @@ class Inspector:
         if is_bare_chat and judged.destination.reason == GIVEN and profile.dialects[0] == "anthropic":
             # Sent as it stands, its system prompt would be the first message.
             refused, refused_count = (0, *refused), refused_count + 1
-        if _was_served(judged):
+        if refused and _was_served(judged):
             refused, refused_count = (), 0
-        misnamed = self._misnamed(request.tools.members, profile)
-        found = [
-            *(("illegal_role", f"{key}[{index}]") for index in refused),
-            *(_check_tools(request.tools, misnamed) if misnamed else ()),
-            *self._check_system(request.system, profile),
-            *(_check_markers(turn, profile) if profile.follows_claude_rules else ()),
-            *_check_waste(turn, outcome, dynamic),
-            *_check_against_earlier(judged, outcome),
-            *(() if turn.previous else self._check_start(turn, outcome)),
-        ]
+        found = [("illegal_role", f"{request.history_key}[{index}]") for index in refused]
+        if misnamed := self._misnamed(request.tools.members, profile):
+            found += _check_tools(request.tools, misnamed)
+        found += self._check_system(request.system, profile)
+        if profile.follows_claude_rules:
+            found += _check_markers(turn, profile)
+        if dynamic:
+            found += _check_dynamic(outcome, dynamic)
+        found += _check_tail(turn, outcome.prompt)
+        if judged.verdict and judged.verdict.reason:
+            found += _check_against_earlier(judged, outcome)
+        if not turn.previous:
+            found += self._check_start(turn, outcome)
         for node in messages.suspects:
+            path = path_of(node, outcome.prompt.head, request.history_key)
             if set(node.piece.reserved_words).intersection(profile.reserved_keywords):
-                found.append(("reserved_keyword", path_of(node, outcome.prompt.head, key)))
+                found.append(("reserved_keyword", path))
             elif node.piece.kind == ATTRIBUTION:
-                found.append(("attribution_block_displaced", path_of(node, outcome.prompt.head, key)))
+                found.append(("attribution_block_displaced", path))
         if request.invalid_unicode_at:
             found.append(("invalid_unicode", request.invalid_unicode_at))
         attributions = [piece.place for piece in request.system if piece.kind == ATTRIBUTION]
         if request.refusal == "reserved_keyword":
             found += [("reserved_keyword", place) for place in attributions]
-        found = list(dict.fromkeys(found))
-        reserved = sum(code == "reserved_keyword" for code, _ in found)
-        adapter = Adapter(refused_count, len(attributions), reserved)
-        return [_finding(judged, code, path) for code, path in found], adapter
+        findings = [_finding(judged, code, path) for code, path in dict.fromkeys(found)]
+        reserved = [each for each in findings if each.code == "reserved_keyword"]
+        return findings, Adapter(refused_count, len(attributions), len(reserved))
 
 
 def _was_served(judged: Judged) -> bool:

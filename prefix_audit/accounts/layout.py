@@ -104,7 +104,17 @@ class Accounts(Struct, frozen=True, gc=False):
     history: int
     live: int
     overhead: int
-    buckets: dict[str, int]
+    # Without the conversation and the overhead. Many requests share them.
+    fixed_buckets: dict[str, int]
+
+    @property
+    def buckets(self) -> dict[str, int]:
+        task_state = self.fixed_buckets["task_state"] + self.history
+        return self.fixed_buckets | {
+            "task_state": task_state,
+            "live_window": self.live,
+            "overhead": self.overhead,
+        }
 
 
 def _layout(head: _Context, tail: _Context) -> Layout:
@@ -161,11 +171,6 @@ class Accountant:
         )
         # Rounding is always down, and what it leaves joins the overhead.
         overhead = prompt.total - fixed_total - history - live
-        buckets = buckets | {
-            "task_state": buckets["task_state"] + history,
-            "live_window": live,
-            "overhead": overhead,
-        }
         return Accounts(layout, fixed, history, live, overhead, buckets)
 
 

@@ -48,8 +48,9 @@ class Churn(Struct, frozen=True, gc=False):
 
 def measure_churn(judged: Judged, prompt: Prompt, accounts: Accounts, earlier: Layout | None) -> Churn:
     """Appended turns are growth, not churn."""
-    buckets = accounts.buckets
-    cacheable = prompt.total - buckets["live_window"] - buckets["dynamic_uncacheable"] - buckets["overhead"]
+    cacheable = (
+        prompt.total - accounts.live - accounts.fixed_buckets["dynamic_uncacheable"] - accounts.overhead
+    )
     changed = {}
     if earlier and earlier is not accounts.layout:
         before, after = earlier.opening, accounts.layout.opening

@@ -95,7 +95,7 @@ def _joined_by_id(inputs: list[list[Arrival]]) -> Iterator[_Exchange]:
             request = arrival.request
             keys = request.ids or ((request.identity,) if request.identity else ())
             exchange = _Exchange(arrival, (number, index), (request,))
-            for earlier in [each for key in keys for each in known.get(key, ())[-_CANDIDATES:]]:
+            for earlier in [each for key in keys if key in known for each in known[key][-_CANDIDATES:]]:
                 if _are_same(earlier.kept, arrival, histories):
                     earlier.absorb(exchange)
                     exchange = earlier

@@ -185,7 +185,7 @@ class RecordMaker:
         if inspection:
             accounts, churn = inspection.accounts, inspection.churn
             result.cacheable_prefix_tokens = churn.cacheable_tokens
-            result.uncacheable_dynamic_tokens = accounts.buckets["dynamic_uncacheable"]
+            result.uncacheable_dynamic_tokens = accounts.fixed_buckets["dynamic_uncacheable"]
             result.stable_prefix_hmac = self._key_hmacs(accounts.layout)[-1]
             result.changed_segments = list(churn.segments)
             result.churn_tokens, result.churn_ratio = churn.tokens, churn.ratio
