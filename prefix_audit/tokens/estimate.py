@@ -17,8 +17,9 @@ _TO_BITS = bytes(1 << _BITS.index(name) for name in TO_CLASSES)
 
 
 @lru_cache(maxsize=16)
-def _ones(power: int) -> int:
-    return int.from_bytes(b"\1" * 2**power)
+def _masks(power: int) -> list[int]:
+    """For each class, its bit in each of 2**power bytes."""
+    return [int.from_bytes(bytes([1 << bit]) * 2**power) for bit in range(len(_BITS))]
 
 
 class ClassCounter:
@@ -30,13 +31,16 @@ class ClassCounter:
 
     def __init__(self, classes: bytes, *pairs: bytes) -> None:
         self._classes = list(map(_BITS.index, classes))
-        self._pairs = [(8 + _BITS.index(first), _BITS.index(second)) for first, second in pairs]
+        # Each is the shift that puts the first's bit on the second's in the next byte, and the second.
+        self._pairs = [
+            (8 + _BITS.index(one) - _BITS.index(other), _BITS.index(other)) for one, other in pairs
+        ]
 
     def count(self, data: bytes) -> list[int]:
-        bits, ones = int.from_bytes(data.translate(_TO_BITS)), _ones(len(data).bit_length())
-        return [(bits >> bit & ones).bit_count() for bit in self._classes] + [
-            (bits >> first & bits >> second & ones).bit_count() for first, second in self._pairs
-        ]
+        bits = int.from_bytes(data.translate(_TO_BITS))
+        of_class = [bits & mask for mask in _masks(len(data).bit_length())]
+        counts = [of_class[bit].bit_count() for bit in self._classes]
+        return counts + [(bits >> shift & of_class[bit]).bit_count() for shift, bit in self._pairs]
 
 
 _FEATURES = ClassCounter(b"aA0.\nu", b" a", b".a")
