@@ -1,6 +1,7 @@
 """Read each API's usage: its token counts, and whatever else in a reply decides the bill."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
+from sys import intern
 from typing import Any
 
 from msgspec import Struct, structs
@@ -148,10 +149,10 @@ def parse_usage(usage: Json, reply: Json | None = None) -> Usage | None:
         source,
         has_several_passes=bool(web_searches or file_searches)
         or (isinstance(server_tools, dict) and any(server_tools.values())),
-        model=as_text(reply.get("model") or reply.get("modelVersion")),
-        speed=as_text(usage.get("speed")),
-        tier=as_text(usage.get("service_tier")) or _tier(usage, reply),
-        region=as_text(usage.get("inference_geo")),
+        model=intern(as_text(reply.get("model") or reply.get("modelVersion"))),
+        speed=intern(as_text(usage.get("speed"))),
+        tier=intern(as_text(usage.get("service_tier")) or _tier(usage, reply)),
+        region=intern(as_text(usage.get("inference_geo"))),
         web_searches=counts.get("web_searches", web_searches),
         file_searches=file_searches,
         stated_usd=_stated_usd(usage) if "cost" in usage or "cost_in_usd_ticks" in usage else None,
@@ -179,7 +180,7 @@ def _names_among(keys: tuple[str, ...]) -> list[tuple[str, str, str, list[str]]]
 def _counts(usage: Json) -> tuple[dict[str, int], str | None]:
     """Each figure that is recorded, and the names under which the read and the write were found."""
     counts: dict[str, int] = {}
-    source = None
+    names: dict[str, str] = {}
     for figure, name, key, inner_keys in _names_among(tuple(usage)):
         value = usage[key]
         for inner in inner_keys:
@@ -187,10 +188,13 @@ def _counts(usage: Json) -> tuple[dict[str, int], str | None]:
         if type(value) is not int or not 0 <= value < _LARGEST_COUNT:
             value = _count(value)
         if value is not None and figure not in counts:
-            counts[figure] = value
-            if figure in ("read", "write"):
-                source = f"{source}, {name}" if source else name
-    return counts, source
+            counts[figure], names[figure] = value, name
+    return counts, _listed(names.get("read"), names.get("write"))
+
+
+@cache
+def _listed(*names: str | None) -> str | None:
+    return ", ".join(filter(None, names)) or None
 
 
 def _count(value: Any) -> int | None:
