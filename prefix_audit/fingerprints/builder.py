@@ -71,7 +71,9 @@ class ShardBuilder:
         history = self._histories.add(dialect.history(body), leading, reader, tools, result.usage is not None)
         result.tools, result.system = tools.pieces, self._systems.setdefault(system, system)
         result.head_markers = self._head_markers.setdefault(markers, markers)
-        result.settings = self._settings.of(request, body, exchange.headers, counter)
+        result.settings = self._settings.of(
+            request, body, exchange.headers, counter, history.effort_at is not None
+        )
         result.history, result.history_markers = history.link, history.markers
         if not result.ids and exchange.started is not None:
             content = digest(

@@ -17,6 +17,8 @@ class Linked(Struct, gc=False):
     context: object
     link: int = NO_LINK
     markers: tuple[Marker, ...] = ()
+    # The first message that sets the effort.
+    effort_at: int | None = None
 
 
 @lru_cache(maxsize=4096)
@@ -38,27 +40,31 @@ class Histories:
         context, notes = tools.messages_context, items.notes if isinstance(items, SharedList) else []
         if notes and not (isinstance(notes[-1], Linked) and notes[-1].context is context):
             notes.clear()
-        link, markers = self._opening(notes[-1], len(notes)) if notes else (NO_LINK, ())
+        linked = self._opening(notes[-1], len(notes)) if notes else Linked(context)
         first = max(len(notes), leading)
         messages = reader.messages(items[first:], tools, is_anchored)
         pieces = [piece for message in messages for piece in message.pieces]
         indexes = [index for index, message in enumerate(messages, first) for _ in message.pieces]
-        links = self._follow(link, pieces, indexes)
+        links = self._follow(linked.link, pieces, indexes)
+        linked.link = links[-1] if links else linked.link
         for index, message in enumerate(messages, first):
             for each in message.markers:
                 at = links[bisect_left(indexes, index) + cast(int, each.at)]
                 path = _path(reader.dialect.history_key, index, each.path)
-                markers += (Marker(at, each.ttl_seconds, path, each.is_allowed),)
-        linked = Linked(context, links[-1] if links else link, markers)
+                linked.markers += (Marker(at, each.ttl_seconds, path, each.is_allowed),)
+            if message.sets_effort and linked.effort_at is None:
+                linked.effort_at = index
         notes += [linked] * (len(items) - len(notes))
         return linked
 
-    def _opening(self, whole: Linked, count: int) -> tuple[int, tuple[Marker, ...]]:
-        """The link and the markers of its first `count` messages."""
+    def _opening(self, whole: Linked, count: int) -> Linked:
+        """The same for its first `count` messages."""
         link, parents, messages = whole.link, self.links.parents, self.links.messages
         while link != NO_LINK and messages[link] >= count:
             link = parents[link]
-        return link, tuple([each for each in whole.markers if cast(int, each.at) <= link])
+        markers = tuple([each for each in whole.markers if cast(int, each.at) <= link])
+        is_effort_kept = whole.effort_at is not None and whole.effort_at < count
+        return Linked(whole.context, link, markers, whole.effort_at if is_effort_kept else None)
 
     def _follow(self, link: int, pieces: list[Piece], indexes: list[int]) -> list[int]:
         """The link of each piece in turn, below the given one."""

@@ -38,6 +38,7 @@ class KnownMessage(Struct, gc=False):
     pieces: tuple[Piece, ...]
     # Each is `at` an index of `pieces`, and has the path below the message.
     markers: tuple[Marker, ...]
+    sets_effort: bool
 
 
 def marker_on(block: Block, at: Piece | int, path: str) -> tuple[Marker, ...]:
@@ -121,4 +122,4 @@ class PartReader:
             pieces += its
             if message.blocks and (block := message.blocks[at]).marker:
                 markers += marker_on(block, len(pieces) - 1, block.place)
-        return KnownMessage(tools.messages_context, pieces, markers)
+        return KnownMessage(tools.messages_context, pieces, markers, "output_config" in item)

@@ -1,7 +1,5 @@
 """Fingerprint the parameters that bear on caching."""
 
-from itertools import repeat
-from operator import contains
 from typing import Any
 
 import orjson
@@ -66,10 +64,11 @@ class SettingsReader:
     def __init__(self) -> None:
         self._known: dict[object, Settings] = {}
 
-    def of(self, request: Request, body: Json, headers: Json, counter: Counter) -> Settings:
+    def of(
+        self, request: Request, body: Json, headers: Json, counter: Counter, has_effort_message: bool
+    ) -> Settings:
         parameters = [without(request.extra, *_PER_REQUEST_FIELDS), request.settings, request.marker]
         parameters += (headers.get("anthropic-beta"), dig(request.extra, "metadata", "user_id"))
-        has_effort_message = _has_effort_message(request, body)
         key = (
             request.model,
             request.dialect,
@@ -82,11 +81,9 @@ class SettingsReader:
         return self._known[key]
 
 
-def _has_effort_message(request: Request, body: Json) -> bool:
+def _takes_effort_messages(request: Request) -> bool:
     claude = claude_model(request.model)
-    if not (claude and claude.takes_effort_messages and request.dialect == "anthropic"):
-        return False
-    return any(map(contains, body["messages"], repeat("output_config")))
+    return bool(claude and claude.takes_effort_messages and request.dialect == "anthropic")
 
 
 def _fingerprint(
@@ -117,7 +114,7 @@ def _fingerprint(
         ),
         effort=_key(settings.get("effort"), claude.default_effort if claude else "medium"),
         effort_path=own_path("output_config.effort", request.dialect),
-        has_effort_message=has_effort_message,
+        has_effort_message=has_effort_message and _takes_effort_messages(request),
         user_id=_key(extra.get("user_id") or dig(extra, "metadata", "user_id")),
         user_id_path="metadata.user_id" if request.dialect == "anthropic" else "user_id",
         context_tokens=context_asked(request),
