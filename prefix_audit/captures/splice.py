@@ -9,7 +9,7 @@ import os
 import re
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from msgspec import Struct
@@ -28,18 +28,22 @@ _MOST_APPENDED_ITEMS, _ITEM_OPENING_BYTES = 6, 128
 
 
 class _Seen(Struct, eq=False):
-    raw: bytes
+    raw: memoryview
     # Where each item ends in `raw`.
     ends: list[int]
     items: SharedList
 
     def shared_items(self, record: bytes, start: int) -> int:
         """How many leading items recur at `start`. The last ones often differ: markers move."""
-        count, step, view = len(self.ends), 1, memoryview(self.raw)
-        while count > 0 and not record.startswith(view[: self.ends[count - 1]], start):
-            count = len(self.ends) - step
+        count, step, raw, ends = len(self.ends), 1, self.raw, self.ends
+        while count > 0:
+            # The last item alone is enough to refute most guesses.
+            last, end = ends[count - 2] if count > 1 else 0, ends[count - 1]
+            if record.startswith(raw[last:end], start + last) and record.startswith(raw[:last], start):
+                return count
+            count = len(ends) - step
             step += step // 2 + 1
-        return max(count, 0)
+        return 0
 
 
 class Splicer:
@@ -83,7 +87,10 @@ class Splicer:
             self._seen.move_to_end(key)
             return earlier.items, end
         replaced = earlier if earlier and count > 1 and count >= len(earlier.ends) - 3 else None
-        self._remember(key, _Seen(record[start : start + ends[-1]], ends, items), replaced)
+        raw = memoryview(record)[start : start + ends[-1]]
+        # A copy is slow, and worth it only where it lets most of the record go.
+        raw = raw if 2 * len(raw) > len(record) else memoryview(bytes(raw))
+        self._remember(key, _Seen(raw, ends, items), replaced)
         return items, end
 
     def _parse_items(self, record: bytes, start: int, items: list[Any], ends: list[int]) -> int:
@@ -155,7 +162,7 @@ class Splicer:
 
 
 def _weight(seen: _Seen) -> int:
-    return len(seen.raw) + 2000 * len(seen.ends)
+    return len(cast(bytes, seen.raw.obj)) + 2000 * len(seen.ends)
 
 
 def _first_item_size(array: memoryview) -> int:
