@@ -13,6 +13,7 @@ from prefix_audit import __version__
 from prefix_audit.cli.check import check
 from prefix_audit.cli.diff import diff
 from prefix_audit.cli.explain import explain
+from prefix_audit.cli.parsing import Command, Group
 from prefix_audit.cli.profile import profile, simulate
 from prefix_audit.cli.redact import redact
 from prefix_audit.cli.stabilize import stabilize
@@ -20,13 +21,14 @@ from prefix_audit.files import delete_drafts
 
 app = typer.Typer(
     name="prefix-audit",
+    cls=Group,
     no_args_is_help=True,
     # Rich's tracebacks print local variables, which hold prompts.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for each in (profile, diff, check, simulate, stabilize, redact, explain):
-    app.command()(each)
+    app.command(cls=Command)(each)
 
 
 def _show_version(is_asked: bool) -> None:

@@ -203,6 +203,15 @@ def test_help_is_light_and_has_examples():
     assert "prefix-audit profile captures.jsonl" in result.stdout
 
 
+@pytest.mark.parametrize(
+    ("option", "value", "is_loaded"), [("--format", "json", False), ("--jobs", "1", True)]
+)
+def test_only_a_value_that_needs_converting_loads_pydantic(option, value, is_loaded):
+    command = [sys.executable, "-X", "importtime", *PROGRAM[1:], "profile", CAPTURE, option, value]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert ("pydantic" in result.stderr) == is_loaded
+
+
 def test_version_and_completion(tool):
     assert tool.run("--version").stdout == f"prefix-audit {__version__}\n"
     words = {"_PREFIX_AUDIT_COMPLETE": "complete_bash", "COMP_WORDS": "prefix-audit prof", "COMP_CWORD": "1"}

@@ -34,7 +34,7 @@ def main():
 
         return run
 
-    for module in ("pydantic.main", "prefix_audit.cli.main", "prefix_audit.cli.session"):
+    for module in ("prefix_audit.cli.main", "prefix_audit.cli.session"):
         import_module(module)
     seconds["starting Python, typer and the reader"] = time.process_time()
     timed("loading polars and the reports", import_module)("prefix_audit.reports")
