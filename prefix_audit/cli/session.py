@@ -13,6 +13,7 @@ from prefix_audit.cache.profiles import Providers
 from prefix_audit.captures.formats.base import Fields
 from prefix_audit.captures.inputs import Input, find_inputs
 from prefix_audit.captures.parse import open_raw
+from prefix_audit.catalogue.data import hosts
 from prefix_audit.cli.command import say
 from prefix_audit.cli.options import GROUPS, AuditOptions
 from prefix_audit.cli.output import Output, warn_of_skipped
@@ -33,14 +34,6 @@ from prefix_audit.tokens.hub import OpenTokenizer, load_tokenizer
 
 if TYPE_CHECKING:
     from prefix_audit.results.analysis import Analysis
-
-
-def _import_slow_modules() -> None:
-    """Called while the workers read, so that it costs no time."""
-    import_module("prefix_audit.reports")
-    # polars takes Ctrl-C over in a way that would not end a wait for input.
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
 
 def require_named_fields(read: ReadOptions, requests: Sequence[Fingerprint]) -> None:
@@ -93,9 +86,19 @@ class Session:
             ),
         )
         provider = provider and self.providers.get(provider).name
-        execution = Execution(options.jobs, options.scheduler, _import_slow_modules)
+        execution = Execution(options.jobs, options.scheduler, self._load_slow_parts)
         self.setup = Setup(read, self.providers, Prices(self.config.prices), provider, execution)
         self._inputs: list[Input] = []
+
+    def _load_slow_parts(self) -> None:
+        """Called while the workers read, which leaves less to do after them."""
+        import_module("prefix_audit.results.analysis")
+        if self.output.kind == "table":
+            import_module("prefix_audit.reports.terminal")
+        hosts()
+        # polars takes Ctrl-C over in a way that would not end a wait for input.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
     def _tokenizer(self) -> TokenizerChoice:
         name = self.options.tokenizer or self.config.tokenizer
@@ -128,7 +131,7 @@ class Session:
 
             def meanwhile() -> None:
                 progress.start()
-                _import_slow_modules()
+                self._load_slow_parts()
 
             execution = structs.replace(
                 self.setup.execution, meanwhile=meanwhile, on_progress=progress.advance
@@ -146,7 +149,7 @@ class Session:
         return Analysis(audit, Filters(*times, options.model, options.session), by)
 
     def report(self, command: str, result: object, **report_options: Any) -> None:
-        from prefix_audit.reports import WRITERS
+        from prefix_audit.reports import writer
         from prefix_audit.reports.options import ReportOptions
 
         typed = tuple(source.label for source in self._inputs if source.was_typed and not source.is_pipe)
@@ -155,5 +158,5 @@ class Session:
             is_stdout=is_stdout, reveal=self.namer.reveal, typed_files=typed, **report_options
         )
         self.output.write(
-            WRITERS[command][self.output.kind](result, options), private=self.namer.reveal == "text"
+            writer(command, self.output.kind)(result, options), private=self.namer.reveal == "text"
         )

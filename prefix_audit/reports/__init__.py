@@ -1,56 +1,36 @@
 """Turn results into bytes. A format is one function and one row in its command's table."""
 
 from collections.abc import Callable, Iterable
+from pkgutil import resolve_name
 from typing import Any
 
-import msgspec
-
-from prefix_audit.reports import ci, json_formats, markdown, tables, terminal
-from prefix_audit.reports.documents import check, diff, profile, simulate
-from prefix_audit.reports.documents.model import Document
 from prefix_audit.reports.options import ReportOptions
-from prefix_audit.results.analysis import Analysis
 
 Writer = Callable[[Any, ReportOptions], Iterable[bytes]]
 
-
-def _json(result: Any, options: ReportOptions) -> Iterable[bytes]:
-    return [msgspec.json.format(msgspec.json.encode(result)), b"\n"]
-
-
-def _html(analysis: Analysis, options: ReportOptions) -> Iterable[bytes]:
-    from prefix_audit.reports.html.page import render
-
-    return render(analysis)
-
-
-def _prometheus(analysis: Analysis, options: ReportOptions) -> Iterable[bytes]:
-    from prefix_audit.reports.prometheus import as_prometheus
-
-    return as_prometheus(analysis, options)
-
-
-def _readable(describe: Callable[[Any, ReportOptions], Document]) -> dict[str, Writer]:
-    return {
-        "table": lambda result, options: terminal.render(describe(result, options), options),
-        "markdown": lambda result, options: markdown.render(describe(result, options)),
-        "json": _json,
-    }
-
-
-WRITERS: dict[str, dict[str, Writer]] = {
-    "profile": _readable(profile.describe)
+# Each is a function in this package, named so that a run loads only the one that it uses.
+_RENDERERS = {"table": "terminal:render", "markdown": "markdown:render"}
+_READABLE = _RENDERERS | {"json": "json_formats:as_it_is"}
+WRITERS = {
+    "profile": _RENDERERS
     | {
-        "json": json_formats.as_json,
-        "jsonl": json_formats.as_lines,
-        "telemetry": json_formats.as_telemetry,
-        "html": _html,
-        "csv": tables.as_csv,
-        "parquet": tables.as_parquet,
-        "prometheus": _prometheus,
+        "json": "json_formats:as_json",
+        "jsonl": "json_formats:as_lines",
+        "telemetry": "json_formats:as_telemetry",
+        "html": "html.page:render",
+        "csv": "tables:as_csv",
+        "parquet": "tables:as_parquet",
+        "prometheus": "prometheus:as_prometheus",
     },
-    "diff": _readable(diff.describe),
-    "simulate": _readable(simulate.describe),
-    "check": _readable(check.describe)
-    | {"sarif": ci.as_sarif, "junit": ci.as_junit, "github": ci.as_annotations},
+    "diff": _READABLE,
+    "simulate": _READABLE,
+    "check": _READABLE | {"sarif": "ci:as_sarif", "junit": "ci:as_junit", "github": "ci:as_annotations"},
 }
+
+
+def writer(command: str, format: str) -> Writer:
+    write: Writer = resolve_name(f"{__name__}.{WRITERS[command][format]}")
+    if format not in _RENDERERS:
+        return write
+    describe = resolve_name(f"{__name__}.documents.{command}:describe")
+    return lambda result, options: write(describe(result, options), options)

@@ -117,3 +117,7 @@ def schemas() -> dict[str, Json]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     types = {"profile-record": Record, "telemetry-event": PromptTelemetryEvent}
     return {name: dialect | msgspec.json.schema(type) for name, type in types.items()}
+
+
+def as_it_is(result: object, options: ReportOptions) -> list[bytes]:
+    return [msgspec.json.format(msgspec.json.encode(result)), b"\n"]

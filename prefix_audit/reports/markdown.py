@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from prefix_audit.privacy.masking import inert
 from prefix_audit.reports.documents.model import Document, Heading, Line, Part, Table
+from prefix_audit.reports.options import ReportOptions
 
 # Also what GitHub turns into a link, a mention or a formula by itself.
 _ACTIVE = re.compile(r"[\\`*\[\]|~$#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
@@ -38,5 +39,5 @@ def _blocks(part: Part) -> Iterator[str]:
             yield f"{fence}diff\n{code}\n{fence}"
 
 
-def render(document: Document) -> list[bytes]:
+def render(document: Document, options: ReportOptions) -> list[bytes]:
     return [("\n\n".join(block.rstrip() for part in document for block in _blocks(part)) + "\n").encode()]

@@ -37,7 +37,7 @@ def main():
     for module in ("prefix_audit.cli.main", "prefix_audit.cli.session"):
         import_module(module)
     seconds["starting Python, typer and the reader"] = time.process_time()
-    timed("loading polars and the reports", import_module)("prefix_audit.reports")
+    timed("loading polars and the reports", import_module)("prefix_audit.reports.documents.profile")
     pipeline = import_module("prefix_audit.pipeline")
     for name, stage in STAGES.items():
         setattr(pipeline, name, timed(stage, getattr(pipeline, name)))

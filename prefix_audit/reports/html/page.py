@@ -10,6 +10,7 @@ from string import Template
 import msgspec
 
 from prefix_audit.reports.html.data import page_data
+from prefix_audit.reports.options import ReportOptions
 from prefix_audit.results.analysis import Analysis
 
 _HERE = Path(__file__).parent
@@ -36,7 +37,7 @@ def _hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def render(analysis: Analysis) -> list[bytes]:
+def render(analysis: Analysis, options: ReportOptions) -> list[bytes]:
     script = _script()
     style = "".join(path.read_text(encoding="utf-8") for path in sorted(_HERE.glob("style/*.css")))
     # Escaped so that no name can close the element that holds the data.
