@@ -206,7 +206,8 @@ def test_help_is_light_and_has_examples():
 @pytest.mark.parametrize(
     ("option", "value", "is_loaded"), [("--format", "json", False), ("--jobs", "1", True)]
 )
-def test_only_a_value_that_needs_converting_loads_pydantic(option, value, is_loaded):
+def test_only_a_value_that_needs_converting_loads_pydantic(monkeypatch, option, value, is_loaded):
+    monkeypatch.delenv("PREFIX_AUDIT_JOBS")
     command = [sys.executable, "-X", "importtime", *PROGRAM[1:], "profile", CAPTURE, option, value]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert ("pydantic" in result.stderr) == is_loaded
