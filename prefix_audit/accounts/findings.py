@@ -24,6 +24,7 @@ from prefix_audit.verdicts.types import Judged
 # Fewer wasted tokens than this are not worth a finding.
 _NOTABLE_TOKENS = 1024
 _MOST_PATHS = 5
+_ANY_ORDER_ROLES = frozenset({"user", "assistant"})
 
 Found = tuple[str, str]
 
@@ -56,12 +57,16 @@ class _Messages(Struct, frozen=True, gc=False):
 def _check_messages(profile: Profile, has_ordered_roles: bool, state: _Messages, run: Run) -> _Messages:
     before, latest_system, refused_count, refused, first_system, suspects = structs.astuple(state)
     allowed, silent = profile.allowed_message_roles, Form.SILENT
+    usual = _ANY_ORDER_ROLES.intersection(allowed)
     for at, piece in enumerate(run.pieces):
         if piece.kind == ATTRIBUTION or piece.reserved_words:
             suspects = (*suspects, run.node(at))[:_MOST_PATHS]
         if not piece.opens_message:
             continue
         role, is_shown = piece.role, piece.form != silent
+        if role in usual and before in usual:
+            before = role if is_shown else before
+            continue
         is_misplaced = has_ordered_roles and is_shown and not may_follow(before, role)
         if role not in allowed or (
             is_misplaced and not (before == "assistant" and _follows_server_tool(run, at))

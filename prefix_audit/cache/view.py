@@ -193,10 +193,9 @@ class View:
         kept: list[int] = []
         bare: list[int] = []
         for at, piece in enumerate(run.pieces):
-            form = piece.form
             # Most of a history is replies and tool results, which every backend keeps as they are.
-            is_reply = piece.role == "assistant" and form in _PLAIN_REPLY_FORMS
-            if not (is_reply or (form == _RESULT and piece.kind == HISTORY)):
+            is_result = (form := piece.form) is _RESULT and piece.kind == HISTORY
+            if not (is_result or (piece.role == "assistant" and form in _PLAIN_REPLY_FORMS)):
                 if self._is_dropped(piece):
                     continue
                 if piece.role in self._moved_roles:

@@ -20,8 +20,7 @@ MISSING = "the file is gone, or is a link to one that is"
 # A compression bomb is one endless record, or an endless run of useless ones.
 _MOST_USELESS_RECORDS, _MOST_USELESS_BYTES = 100_000, 512 * 2**20
 _MOST_VALUES = 5_000_000
-# A line that crosses the end of the buffer is copied twice more.
-_BUFFER_BYTES = 4 * 2**20
+_BUFFER_BYTES = 2**20
 _LINE_SPLITTERS = [each.split_line for each in FORMATS.values() if each.split_line]
 
 

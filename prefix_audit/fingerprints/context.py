@@ -100,15 +100,17 @@ def _content_name(kind: ContentKind, name: str, namer: Namer) -> str:
 def _shown_contents(contents: tuple[Content, ...], namer: Namer) -> tuple[Content, ...]:
     return tuple(
         [
-            structs.replace(each, name=_content_name(each.kind, each.name, namer)) if each.name else each
+            Content(each.kind, _content_name(each.kind, each.name, namer), each.size, each.line)
+            if each.name
+            else each
             for each in contents
         ]
     )
 
 
 def _called_servers(contents: tuple[Content, ...], namer: Namer) -> tuple[str, ...]:
-    servers = [mcp_server(each.name) for each in contents if each.kind is _TOOL_CALL]
-    return tuple([_content_name(ContentKind.MCP_SERVER, server, namer) for server in servers if server])
+    servers = [server for each in contents if each.kind is _TOOL_CALL and (server := mcp_server(each.name))]
+    return tuple([_content_name(ContentKind.MCP_SERVER, each, namer) for each in servers])
 
 
 def _id(value: object) -> bytes:

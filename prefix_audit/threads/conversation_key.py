@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from prefix_audit.cache.tree import Node, Run
 from prefix_audit.fingerprints.types import Form
-from prefix_audit.jsonio import digest
+from prefix_audit.jsonio import digest, digest_of
 from prefix_audit.prefix.segments import HISTORY
 
 # Looked up for every piece of every history.
@@ -44,19 +44,19 @@ def advance(before: ConversationKey, run: Run) -> ConversationKey:
         if piece.kind != HISTORY:
             continue
         form, is_in_reply = piece.form, piece.role == "assistant"
-        key.asks_for_summary = form == _SUMMARY_REQUEST
-        if form == _SUMMARY_REQUEST:
+        key.asks_for_summary = form is _SUMMARY_REQUEST
+        if key.asks_for_summary:
             continue
         if is_in_reply and not was_in_reply:
             key.from_reply = key.after_reply = key.call = b""
             from_reply, after_reply, reply_at = [], [], at
             key.replies += 1
         key.less_last_block, was_in_reply = b"" if piece.opens_message else whole, is_in_reply
-        if form != _THINKING:
-            whole = digest(whole, piece.any_spacing)
+        if form is not _THINKING:
+            whole = digest_of(whole + b"\0" + piece.any_spacing)
             from_reply.append(piece.any_spacing)
         if is_in_reply:
-            key.to_reply, key.call = whole, key.call or (piece.identity if form == _CALL else b"")
+            key.to_reply, key.call = whole, key.call or (piece.identity if form is _CALL else b"")
         elif key.replies:
             after_reply.append(piece.any_spacing)
         else:
