@@ -9,6 +9,8 @@ from prefix_audit.errors import BadRecordError
 # 2286-11-20: a larger number is in milliseconds or finer.
 _LATEST_SECONDS = 1e10
 _LARGEST_NUMBER = 1e20
+# A spreadsheet saves 2023 to 2039 as these numbers. As seconds, a day's requests would all be one moment.
+_FIRST_SPREADSHEET_DAY, _LAST_SPREADSHEET_DAY = 44_927, 51_136
 # 20270104090008, to the minute or finer. As a count since 1970, in any unit, it is no recent time.
 _COMPACT = re.compile(r"(20\d{6})[_ ]?(?:(\d{4})|(\d{6})\.?(\d{3}|\d{6})?)?")
 # As in a file's name. ISO 8601 would take the minutes and seconds for an offset.
@@ -55,7 +57,9 @@ def parse_time(value: Any) -> float | None:
         number = float(text)
     except ValueError:
         moment = _from_text(text)
-        number = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return _from_number(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    if _FIRST_SPREADSHEET_DAY <= number < _LAST_SPREADSHEET_DAY:
+        raise _error("is ambiguous: it could be a spreadsheet's count of days")
     return _from_number(number)
 
 

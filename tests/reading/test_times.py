@@ -45,6 +45,7 @@ def test_a_year_in_front_settles_the_order():
     ("written", "cause"),
     [
         ("01/02/2027 09:00:08", "ambiguous"),
+        ("46391.3750925926", "spreadsheet"),
         ("2027-01-14 09:00:08 CST", "zone abbreviation"),
         ("09:00:08", "no full date"),
         ("Jan 14 09:00:08", "no full date"),
