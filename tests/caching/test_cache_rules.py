@@ -373,33 +373,6 @@ def test_an_unknown_model_borrows_its_familys_rules(tool):
     assert notes == ["claude-opus-7-1 has no documented cache rules; those of Opus 5.6 are used."]
 
 
-def test_a_chat_template_predicts_token_for_token(tool, letter_tokenizer):
-    template = tool.write("{% for each in messages %}<{{ each.content }}>{% endfor %}", "template.jinja")
-    capture = [
-        {
-            "model": "m",
-            "messages": [{"role": "system", "content": "abcdefgh"}, {"role": "user", "content": prompt}],
-        }
-        for prompt in ("hello", "help")
-    ]
-    records = tool.records(
-        capture, "--provider", "sglang", "--tokenizer", letter_tokenizer, "--chat-template", template
-    )
-    assert [each["tokens"]["total_input"] for each in records] == [
-        len("<abcdefgh><hello>"),
-        len("<abcdefgh><help>"),
-    ]
-    assert records[1]["cache"]["expected_read_tokens"] == len("<abcdefgh><hel")
-
-
-def test_a_chat_template_cannot_leave_its_sandbox(tool, letter_tokenizer):
-    template = tool.write("{{ messages.__class__.__mro__ }}", "template.jinja")
-    arguments = "--provider", "local", "--tokenizer", letter_tokenizer, "--chat-template", template
-    assert (
-        "SecurityError" in tool.run("profile", tool.write([Conversation().body()]), *arguments, code=2).stderr
-    )
-
-
 def test_a_token_cache_reads_into_the_block_that_changed(tool):
     capture = [
         {

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from fixtures.traffic import Conversation
+
 # A message takes two tokens more than its text, and a tool as many as its JSON.
 TEMPLATE = (
     "{% for tool in tools or [] %}{{ tool.function | tojson }}{% endfor %}"
@@ -189,3 +191,30 @@ def test_sizes_are_shown_only_if_one_of_them_reproduces_the_recorded_reads(capac
     ]
     found = [[size["unreproduced_share"] for size in each["sizes"]] for each in capacity(capture, "vllm")[0]]
     assert found == ([pytest.approx(shares, abs=0.02)] if shares else [])
+
+
+def test_a_chat_template_predicts_token_for_token(tool, letter_tokenizer):
+    template = tool.write("{% for each in messages %}<{{ each.content }}>{% endfor %}", "template.jinja")
+    capture = [
+        {
+            "model": "m",
+            "messages": [{"role": "system", "content": "abcdefgh"}, {"role": "user", "content": prompt}],
+        }
+        for prompt in ("hello", "help")
+    ]
+    records = tool.records(
+        capture, "--provider", "sglang", "--tokenizer", letter_tokenizer, "--chat-template", template
+    )
+    assert [each["tokens"]["total_input"] for each in records] == [
+        len("<abcdefgh><hello>"),
+        len("<abcdefgh><help>"),
+    ]
+    assert records[1]["cache"]["expected_read_tokens"] == len("<abcdefgh><hel")
+
+
+def test_a_chat_template_cannot_leave_its_sandbox(tool, letter_tokenizer):
+    template = tool.write("{{ messages.__class__.__mro__ }}", "template.jinja")
+    arguments = "--provider", "local", "--tokenizer", letter_tokenizer, "--chat-template", template
+    assert (
+        "SecurityError" in tool.run("profile", tool.write([Conversation().body()]), *arguments, code=2).stderr
+    )

@@ -5,30 +5,27 @@ import gzip
 import hashlib
 import io
 import json
-from datetime import UTC, datetime
 
 import pytest
 
 from prefix_audit.captures.evidence import BlindSpot
 from prefix_audit.captures.exchange import CREDENTIAL, Exchange, Skipped
 from prefix_audit.captures.formats import FORMATS
-from prefix_audit.captures.formats.base import Fields
 from prefix_audit.captures.inputs import find_inputs
-from prefix_audit.captures.read import CaptureReader
 from prefix_audit.captures.spans import split
+from tests.reading.exchange import (
+    BODY,
+    ISO,
+    MESSAGES,
+    MODEL,
+    REPLY_ID,
+    SYSTEM,
+    TIME,
+    USAGE,
+    PlainNames,
+    http,
+)
 
-MODEL, REPLY_ID, TIME = "claude-sonnet-4-6", "msg_01greenhouse00000001", 1_799_053_200.0
-ISO = datetime.fromtimestamp(TIME, UTC).isoformat()
-SYSTEM = [{"type": "text", "text": "Tend the ferns.", "cache_control": {"type": "ephemeral"}}]
-MESSAGES = [{"role": "user", "content": "Which tray is dry?"}]
-BODY = {"model": MODEL, "max_tokens": 50, "system": SYSTEM, "messages": MESSAGES}
-USAGE = {
-    "input_tokens": 10,
-    "cache_read_input_tokens": 4000,
-    "cache_creation_input_tokens": 990,
-    "output_tokens": 7,
-}
-REPLY = {"id": REPLY_ID, "usage": USAGE}
 CHAT_USAGE = {
     "prompt_tokens": 5000,
     "completion_tokens": 7,
@@ -36,20 +33,6 @@ CHAT_USAGE = {
     "cache_creation_input_tokens": 990,
 }
 UUID = "0b5c1d1e-7f00-4000-8000-00000000000a"
-
-
-class PlainNames:
-    def name(self, text):
-        return text
-
-
-@pytest.fixture
-def read(tool):
-    def read(capture, name=None):
-        inputs = find_inputs([str(tool.write(capture, name))], PlainNames())
-        return [item for each in inputs for item in CaptureReader(PlainNames(), Fields()).read(each)]
-
-    return read
 
 
 def counts(exchange):
@@ -247,13 +230,6 @@ def test_a_key_without_an_alias_is_marked_as_a_credential(read):
     assert exchange.owner == {"key": CREDENTIAL + "f00d"}
 
 
-def http(request_headers, response_headers):
-    return {
-        "request": {"url": "http://gateway.test/v1/messages", "headers": request_headers, "body": BODY},
-        "response": {"headers": response_headers, "body": REPLY},
-    }
-
-
 def marked(key):
     return CREDENTIAL + hashlib.sha256(key.encode()).hexdigest()
 
@@ -431,68 +407,6 @@ def test_another_server_with_the_same_logger_is_a_wrapper(read):
     assert (exchange.format, exchange.body) == ("exchanges", BODY)
 
 
-def test_responses_over_a_websocket(read):
-    def turn(text, tokens):
-        done = {"type": "response.completed", "response": {"usage": {"input_tokens": tokens}}}
-        request = {"type": "response.create", "model": "gpt-5", "input": text}
-        return [
-            {"type": "send", "time": TIME + tokens, "data": json.dumps(request)},
-            {"type": "receive", "data": json.dumps(done)},
-        ]
-
-    entry = {"startedDateTime": ISO, "request": {"method": "GET", "url": "wss://a.test/v1/responses"}}
-    found = read([entry | {"_webSocketMessages": turn("one", 5) + turn("two", 9)}])
-    assert [(each.body["input"], each.reply.usage.total, each.started - TIME) for each in found] == [
-        ("one", 5, 5),
-        ("two", 9, 9),
-    ]
-
-
-def test_a_wrapper_with_usage_alone(read):
-    row = {"ts": TIME, "model": MODEL, "usage": USAGE, "team": "ferns"}
-    exchange, bare_response = read([row, REPLY | {"type": "message", "content": []}])
-    assert (exchange.is_usage_only, exchange.model, exchange.owner) == (True, MODEL, {"team": "ferns"})
-    assert isinstance(bare_response, Skipped)
-
-
-def test_a_logger_that_sorts_keys_says_so(read):
-    plain, resorted = read([http({}, {}), json.loads(json.dumps(http({}, {}), sort_keys=True))])
-    assert (plain.blind_spots, resorted.blind_spots) == (set(), {BlindSpot.KEY_ORDER})
-
-
-@pytest.mark.parametrize(
-    ("stamps", "blind_spots"),
-    [
-        ({"timestamp": TIME + 90, "turn": 1, "duration_ms": 90_000}, set()),
-        ({"end_time": TIME + 90, "latency_ms": 90_000}, set()),
-        ({"timestamp": TIME, "duration_ms": 90_000}, set()),
-        ({"logged_at": TIME}, {BlindSpot.START_TIME}),
-    ],
-)
-def test_records_stamped_at_the_end(read, stamps, blind_spots):
-    [exchange] = read([stamps | {"body": BODY}])
-    assert (exchange.started, exchange.blind_spots) == (TIME, blind_spots)
-
-
-@pytest.mark.parametrize(
-    "status",
-    [
-        "FAILED",
-        "400 Bad Request",
-        "Timed out",
-        "ThrottlingException",
-        0,
-        "cancelled",
-        "net::ERR_CONNECTION_RESET",
-        "rate_limited",
-        "Unauthorized",
-    ],
-)
-def test_failures_as_logs_write_them(read, status):
-    failed, served = read([{"status": each, "body": BODY} for each in (status, "COMPLETED")])
-    assert failed.reply.has_failed and not served.reply.has_failed
-
-
 @pytest.mark.parametrize("record", [http({}, {}), SPEND])
 @pytest.mark.parametrize(("option", "value"), [("--usage-field", USAGE), ("--time-field", TIME)])
 def test_a_named_field_must_find_something_in_each_file(tool, record, option, value):
@@ -537,13 +451,6 @@ def test_every_page_of_a_listing_is_read(read, monkeypatch, page, indent):
     assert [each.request_id for each in read(text)] == [row["request_id"] for row in rows]
     *whole, cut = read(text[:-1])
     assert len(whole) == 40 and "cut off" in cut.reason
-
-
-@pytest.mark.parametrize(
-    ("opening", "cause"), [(b"PAR1", "Parquet"), (b"PK\3\4", "workbook"), (b"SQLite format 3\0", "SQLite")]
-)
-def test_a_file_that_must_be_converted_says_so(read, opening, cause):
-    assert cause in read(opening + bytes(50))[0].reason
 
 
 def test_a_large_file_of_pages_is_not_split_into_lines(tool, monkeypatch):
