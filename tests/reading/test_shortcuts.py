@@ -1,7 +1,9 @@
 """Each shortcut for speed gives the result of the plain path."""
 
 import json
+import pickle
 import random
+from itertools import combinations
 
 import orjson
 import pytest
@@ -13,10 +15,14 @@ from prefix_audit.cache import tree
 from prefix_audit.cache.prompt import Head
 from prefix_audit.cache.tree import ROOT, RunFold, Tree, fork
 from prefix_audit.captures import decode, splice
-from prefix_audit.fingerprints.types import unseen_piece
+from prefix_audit.captures.exchange import Exchange, Source
+from prefix_audit.fingerprints.builder import fingerprint_exchanges
+from prefix_audit.fingerprints.options import ReadOptions
+from prefix_audit.fingerprints.types import ToolList, unseen_piece
 from prefix_audit.jsonio import common_length
 from prefix_audit.prefix import dynamic
 from prefix_audit.prefix.segments import HISTORY, SYSTEM
+from prefix_audit.privacy.names import Namer
 from prefix_audit.tokens.estimate import TO_CLASSES, ClassCounter
 
 PIECES = [
@@ -56,6 +62,28 @@ def test_a_packed_branch_equals_one_made_node_by_node(branches):
             assert fork(mine, other)[0].depth == fork(plain, other_plain)[0].depth == common_length(*wires)
 
 
+@given(st.lists(st.lists(st.sampled_from("abc"), min_size=1, max_size=6), min_size=1, max_size=8))
+def test_histories_share_just_the_links_of_their_equal_openings(histories):
+    bodies = [
+        {"model": "m", "messages": [{"role": "user", "content": each} for each in its]} for its in histories
+    ]
+    exchanges = [Exchange(Source("capture", 1), "test", body) for body in bodies]
+    shard = fingerprint_exchanges(exchanges, ReadOptions(Namer(b"key")))
+    [requests] = shard.requests
+    assert len(list(shard.links)) == len(
+        {tuple(its[:end]) for its in histories for end in range(1, len(its) + 1)}
+    )
+    for (one, its), (other, theirs) in combinations(zip(histories, requests, strict=True), 2):
+        assert (its.history == theirs.history) == (one == other)
+
+
+def test_a_list_of_tools_is_hashed_anew_in_another_process():
+    tools = ToolList.of(PIECES)
+    assert hash(tools) == hash(tuple(PIECES))
+    sent = pickle.loads(pickle.dumps(tools))
+    assert (hash(sent), sent.members) == (hash(tuple(sent)), frozenset(sent))
+
+
 def shuffle_tools(conversation, rng):
     rng.shuffle(conversation.tools)
 
@@ -84,7 +112,22 @@ def ask(conversation, rng):
     conversation.ask()
 
 
+def set_the_effort(conversation, rng):
+    conversation.settings["output_config"] = {"effort": rng.choice(["low", "high", "max"])}
+
+
+def say_the_effort(conversation, rng):
+    set_the_effort(conversation, rng)
+    message = {"role": "system", "content": [text("Go.")]}
+    conversation.messages.append(message | {"output_config": conversation.settings["output_config"]})
+
+
+def rewind(conversation, rng):
+    del conversation.messages[max(3, len(conversation.messages) - 5) :]
+
+
 FAULTS = [shuffle_tools, repeat_a_tool, mark_a_tool, edit_the_first_message, slide, think, ask]
+FAULTS += [set_the_effort, say_the_effort, rewind]
 
 
 @settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
