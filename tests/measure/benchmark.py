@@ -28,6 +28,19 @@ for line in open(sys.argv[1], "rb"):
         session = request["headers"].get("x-claude-code-session-id", "default")
         guard.observe(body["messages"], system=body.get("system"), tools=body.get("tools"), session=session)
 """
+# The least that a Python program on these libraries can do: load them, and check every row on every core.
+FLOOR = """
+import msgspec, multiprocessing, pathlib, typer
+class Row(msgspec.Struct): type: str = ""
+def check(path, decode=msgspec.json.Decoder(Row).decode):
+    for line in path.open("rb", buffering=2**20):
+        try: decode(line)
+        except ValueError: pass
+with multiprocessing.get_context("fork").Pool() as pool:
+    done = pool.map_async(check, list(pathlib.Path.home().rglob("*.jsonl")), 4)
+    import polars, rich.console, rich.table
+    done.get()
+"""
 GROW_CAPTURE = SHARED.parent / "tools" / "grow-capture"
 
 
@@ -140,6 +153,7 @@ def transcripts(bench, scale):
     commands = {
         "profile": _profile(),
         "simulate": [*TOOL, "simulate"],
+        "the libraries and decoding alone": [sys.executable, "-c", FLOOR],
         "kvleak": _peer("kvleak"),
         "kvleak tune": _peer("kvleak", "tune", "--since", "9000d"),
         "ccusage": _peer("ccusage", "daily", "--offline"),
