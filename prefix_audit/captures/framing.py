@@ -54,7 +54,7 @@ _CSV_HEADER = re.compile(
 )
 _UNFINISHED = re.compile(r"[\w.+\\-]{0,12}\Z")
 # Read as Latin-1, bytes keep their offsets, so the standard scanner can say where a value ends.
-scan_value = json.JSONDecoder(parse_int=str).raw_decode
+_scan_value = json.JSONDecoder(parse_int=str).raw_decode
 
 
 class LimitError(Exception):
@@ -166,7 +166,7 @@ class _Scanner:
     def value(self) -> bytes:
         while True:
             try:
-                start, self._at = self._at, scan_value(self._text, self._at)[1]
+                start, self._at = self._at, _scan_value(self._text, self._at)[1]
                 return self._text[start : self._at].encode("latin-1")
             except RecursionError:
                 raise BadRecordError(f"{TOO_DEEP}, so the rest is unread") from None

@@ -11,16 +11,18 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, cast
 
+import msgspec
 import orjson
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
-from prefix_audit.captures.framing import scan_value
 from prefix_audit.jsonio import SharedItem, SharedList
 
 _ARRAY = re.compile(rb'"(?:messages|input|contents|tools)"[ \t\r\n]*:[ \t\r\n]*(\[)[ \t\r\n]*(?=\{)')
 _AFTER_ITEM = re.compile(rb"[ \t\r\n]*(?:,[ \t\r\n]*|(\]))")
-_OPENING_BYTES, _MOST_OPENINGS, _FIRST_ITEM_WINDOW = 256, 10_000, 16_384
+_skip = msgspec.json.Decoder(msgspec.Raw).decode
+_AFTER_VALUE = re.compile(r"trailing characters \(byte (\d+)\)")
+_OPENING_BYTES, _MOST_OPENINGS = 256, 10_000
 _ARRAYS_PER_FIRST_ITEM = 4
 _KEPT_BYTES, _KEPT_ITEM_BYTES = 56 * 2**20, 64 * 2**20
 # An array with more new items than this did not just grow, so they are kept in case they move again.
@@ -95,8 +97,8 @@ class Splicer:
 
     def _parse_items(self, record: bytes, start: int, items: list[Any], ends: list[int]) -> int:
         """Add the items that follow the shared ones; return where the array ends."""
-        at = first = start + ends[-1] if ends else start
-        find, text, last_appended = self._next_items.get, "", len(items) + _MOST_APPENDED_ITEMS
+        at, view = start + ends[-1] if ends else start, memoryview(record)
+        find, last_appended = self._next_items.get, len(items) + _MOST_APPENDED_ITEMS
         while True:
             item_start = at
             if ends:
@@ -111,8 +113,7 @@ class Splicer:
                 if after[1]:
                     return after.end()
                 item_start = after.end()
-            text = text or str(memoryview(record)[first:], "latin-1")
-            end = first + scan_value(text, item_start - first)[1]
+            end = item_start + _value_size(view[item_start:])
             item = self._item(record[item_start:end], is_kept=len(items) >= last_appended)
             if ends and type(item) is SharedItem:
                 known = record[at:end], item
@@ -147,7 +148,7 @@ class Splicer:
             return key
         if len(self._first_item_sizes) > _MOST_OPENINGS:
             self._first_item_sizes.clear()
-        size = self._first_item_sizes[opening] = _first_item_size(view)
+        size = self._first_item_sizes[opening] = _value_size(view)
         return xxh3_64_intdigest(view[:size])
 
     def _remember(self, key: int, seen: _Seen, replaced: _Seen | None) -> None:
@@ -165,11 +166,14 @@ def _weight(seen: _Seen) -> int:
     return len(cast(bytes, seen.raw.obj)) + 2000 * len(seen.ends)
 
 
-def _first_item_size(array: memoryview) -> int:
+def _value_size(text: memoryview) -> int:
+    """Of the value that it opens with. msgspec skips one without building it, and says where it stopped."""
     try:
-        return scan_value(str(array[:_FIRST_ITEM_WINDOW], "latin-1"))[1]
-    except ValueError:
-        return scan_value(str(array, "latin-1"))[1]
+        _skip(text)
+    except msgspec.DecodeError as error:
+        if stop := _AFTER_VALUE.search(str(error)):
+            return int(stop[1]) - 1
+    raise ValueError
 
 
 def _put_back(value: dict[str, Any], arrays: dict[str, SharedList]) -> None:
