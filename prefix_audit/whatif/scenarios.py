@@ -6,16 +6,19 @@ from functools import cache, cached_property, partial
 from msgspec import Struct, structs
 
 from prefix_audit import tolerances
+from prefix_audit.accounts.charges import Charge
 from prefix_audit.accounts.ledger import Ledger
 from prefix_audit.cache.view import Fixes
 from prefix_audit.pipeline import Audit
 from prefix_audit.replay.destinations import UNKNOWN_DESTINATION, Destinations
 from prefix_audit.replay.run import NO_FIXES, Outcomes, replay_with
+from prefix_audit.verdicts.types import Judged
 from prefix_audit.whatif.compaction import Compactor
 from prefix_audit.whatif.fixes import STABILIZER, Fix, request_fixes, routing_fixes
 from prefix_audit.whatif.lifetimes import lifetime_fixes
 from prefix_audit.whatif.recharge import recharged
 from prefix_audit.whatif.servers import ServerDropper, server_fixes
+from prefix_audit.whatif.steady import SteadyTurns, steady_charge
 from prefix_audit.whatif.totals import Recharges, Replayed, Repricer, Sums
 
 
@@ -77,22 +80,39 @@ class WhatIf:
     def before(self) -> Replayed:
         return self._totals.as_captured.replayed()
 
+    @cached_property
+    def _charged(self) -> dict[bool, list[tuple[int, Judged, Charge]]]:
+        """The rows that a fix can change, by whether they are subagents'."""
+        rows: dict[bool, list[tuple[int, Judged, Charge]]] = {False: [], True: []}
+        for row, (each, charge) in enumerate(zip(self._ledger.judged, self._ledger.charges, strict=True)):
+            if charge and charge.read is not None and not each.request.has_failed:
+                rows[each.request.is_subagent].append((row, each, charge))
+        return rows
+
+    @cached_property
+    def _steady(self) -> SteadyTurns:
+        return SteadyTurns(self._audit)
+
     def _replay_with(self, fixes: Fixes, reroute: Callable[[Audit], Destinations] | None) -> Outcomes:
         audit = self._audit
-        destinations = reroute(audit) if reroute else audit.destinations
-        return replay_with(fixes, audit.traffic, destinations, audit.outcomes, explains=False)
+        if not reroute:
+            return self._steady.replay_others(fixes)
+        return replay_with(fixes, audit.traffic, reroute(audit), audit.outcomes, explains=False)
 
     def _recharge(self, part: _Part) -> Recharges:
         outcomes, recharges = self._replay(part.fixes, part.reroute), Recharges()
-        for row, (each, charge) in enumerate(zip(self._ledger.judged, self._ledger.charges, strict=True)):
-            request, after = each.request, outcomes[each.turn.index]
-            is_replayed = request.is_subagent == part.is_subagent and not request.has_failed
-            if is_replayed and after and charge and charge.read is not None:
-                now = recharged(each, charge, after, part.causes)
-                if servers := part.fixes.dropped_servers:
-                    now = self._dropper(servers).without(each.turn, now)
-                if now is not charge or after.profile is not each.destination.profile:
-                    recharges[row] = now, after.profile
+        steady, servers = () if part.reroute else self._steady.turns, part.fixes.dropped_servers
+        for row, each, charge in self._charged[part.is_subagent]:
+            if each.turn in steady:
+                now, profile = steady_charge(each, charge, part.fixes), each.destination.profile
+            elif after := outcomes[each.turn.index]:
+                now, profile = recharged(each, charge, after, part.causes), after.profile
+            else:
+                continue
+            if servers:
+                now = self._dropper(servers).without(each.turn, now)
+            if now is not charge or profile is not each.destination.profile:
+                recharges[row] = now, profile
         return recharges
 
     def _price(self, part: _Part) -> Sums:

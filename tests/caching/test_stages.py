@@ -5,10 +5,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from fixtures import transcripts
+from fixtures.traffic import START
 from prefix_audit.cli.options import AuditOptions
 from prefix_audit.cli.session import Session
 from prefix_audit.replay.run import replay
@@ -60,3 +61,30 @@ def test_moving_a_prompt_on_equals_laying_it_out_anew(tool, steps):
     with patch("prefix_audit.replay.run._can_move_on", return_value=False):
         plain = tool.records(folder), tool.json("simulate", folder)
     assert (tool.records(folder), tool.json("simulate", folder)) == plain
+
+
+TIMED_STEPS = STEPS | {
+    "work": lambda session: [session.call(result=50) for _ in range(45)],
+    "dawdle": lambda session: [session.wait(140).call() for _ in range(6)],
+    "ask": lambda session: session.answer().prompt(),
+    "long pause": lambda session: session.answer().wait(3500).prompt(),
+    "shorten": lambda session: setattr(session, "ttl", "5m"),
+    "rewind": lambda session: session.answer().rewind().prompt(),
+}
+
+
+@settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.lists(st.sampled_from(sorted(TIMED_STEPS)), max_size=8), min_size=1, max_size=2))
+@example([["work", "pause", "work"]])
+@example([["dawdle", "ask", "dawdle", "rewind"]])
+@example([["work", "ask", "work", "work", "rewind"]])
+def test_leaving_steady_turns_out_changes_no_saving(tool, sessions):
+    folder = Path(tempfile.mkdtemp(dir=tool.folder))
+    for number, steps in enumerate(sessions):
+        transcript = transcripts.Session(f"session{number}", start=START + 700 * number, ttl="1h").prompt()
+        for step in ("call", *steps, "call"):
+            TIMED_STEPS[step](transcript)
+        transcript.answer().write(folder)
+    with patch("prefix_audit.whatif.steady._is_steady", return_value=False):
+        plain = tool.json("simulate", folder)
+    assert tool.json("simulate", folder) == plain
