@@ -128,4 +128,5 @@ def prefixes_frame(inspected: Sequence[tuple[Accounts, ScoreTerms] | None]) -> p
         (*each[0].buckets.values(), each[1].score, *structs.astuple(each[1])) if each else nulls
         for each in inspected
     ]
-    return pl.DataFrame(rows, schema=schema, orient="row")
+    # polars takes several times the time and memory to read rows.
+    return pl.DataFrame(dict(zip(schema, zip(*rows, strict=True), strict=True)), schema)
