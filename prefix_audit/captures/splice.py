@@ -116,10 +116,8 @@ class Splicer:
             end = item_start + _value_size(view[item_start:])
             item = self._item(record[item_start:end], is_kept=len(items) >= last_appended)
             if ends and type(item) is SharedItem:
-                known = record[at:end], item
-                self._next_items[record[at : at + _ITEM_OPENING_BYTES]] = self._next_items[id(items[-1])] = (
-                    known
-                )
+                opening = record[at : at + _ITEM_OPENING_BYTES]
+                self._next_items[opening] = self._next_items[id(items[-1])] = record[at:end], item
                 self._kept_item_bytes += end - at + _ITEM_OPENING_BYTES
             items.append(item)
             at = end
