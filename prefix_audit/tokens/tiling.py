@@ -54,6 +54,8 @@ class Tiler:
         fewest = [0] + [4 * size] * size
         for start, character in enumerate(marked):
             count = fewest[start] + 1
+            if count >= fewest[size]:
+                continue
             alone = count if character in pieces else count - 1 + self.character(character)
             if alone < fewest[start + 1]:
                 fewest[start + 1] = alone
