@@ -55,7 +55,7 @@ class ClaudeVocabulary:
         self._wholes = _Counts[str](tiler.text)
         self._starts = _Counts[str](lambda gap: tiler.text(f"{gap}a") - 1)
         self._ends = _Counts[str](lambda gap: tiler.text(f"a{gap}") - 1)
-        self._between_words = _Counts[str](lambda gap: tiler.text(f"a{gap}a") - 2)
+        self._between_words = _Counts[str](tiler.gap)
         self._gaps = _Counts[str](self._count_gap)
         self._plain_words = _Counts[bytes](lambda word: tiler.word(word.decode()))
         self._plain_gaps = _Counts[bytes](lambda gap: self._count_gap(gap.translate(_SHOW).decode()))

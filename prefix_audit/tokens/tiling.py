@@ -1,12 +1,19 @@
 """ctok's count of a short text, without the time that ctok takes to index its vocabulary.
 
 ctok marks word edges and capitals in the text, and counts the fewest vocabulary pieces that cover the
-result. Its data and its marking are used as they are; only the index and the search are replaced.
+result. Its data is used as it is, and so is its marking of all but plain words and gaps.
 """
 
+import re
+import string
 from importlib.resources import files
 
 import msgspec
+
+_SIGN = f"[{re.escape(string.punctuation)}]"
+_PLAIN_GAP = re.compile(rf"(?:{_SIGN}|[0-9 \t\n])+")
+# A lone apostrophe opens the word after it.
+_BEFORE_SIGNS, _AFTER_SIGNS = re.compile(rf"(?<= )(?={_SIGN})(?!'\Z)"), re.compile(rf"(?<={_SIGN})(?= (?! ))")
 
 
 class _VocabularyFile(msgspec.Struct):
@@ -75,6 +82,14 @@ class Tiler:
         return self._fewest_pieces(
             f"{case}{self.start_of_word}{letters.lower() if case else letters}{self.end_of_word}"
         )
+
+    def gap(self, gap: str) -> int:
+        """Between two words. In ASCII, only a sign that touches a space gets an edge."""
+        if not _PLAIN_GAP.fullmatch(gap):
+            return self.text(f"a{gap}a") - 2
+        start, end = self.start_of_word, self.end_of_word
+        marked = f"{start}a{end}{_BEFORE_SIGNS.sub(start, _AFTER_SIGNS.sub(end, gap))}{start}a{end}"
+        return self._fewest_pieces(marked.replace(f"{end} {start}", end + start)) - 2
 
     def text(self, text: str) -> int:
         tokens = self._fewest_pieces(self._mark(text, self))

@@ -189,6 +189,7 @@ def test_the_word_cache_agrees_with_ctok(version, frame):
             ),
             min_size=1,
         ).map("".join)
+        | st.text("a'(). \n\t7", min_size=1, max_size=12)
         | st.text(string.printable[:97], min_size=1)
         | st.text(min_size=1)
     )
