@@ -100,9 +100,7 @@ def _content_name(kind: ContentKind, name: str, namer: Namer) -> str:
 def _shown_contents(contents: tuple[Content, ...], namer: Namer) -> tuple[Content, ...]:
     return tuple(
         [
-            Content(each.kind, _content_name(each.kind, each.name, namer), each.size, each.line)
-            if each.name
-            else each
+            structs.replace(each, name=_content_name(each.kind, each.name, namer)) if each.name else each
             for each in contents
         ]
     )

@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from prefix_audit.cache.tree import Node, Run
 from prefix_audit.fingerprints.types import Form
-from prefix_audit.jsonio import digest, digest_of
+from prefix_audit.jsonio import digest
 from prefix_audit.prefix.segments import HISTORY
 
 # Looked up for every piece of every history.
@@ -53,7 +53,7 @@ def advance(before: ConversationKey, run: Run) -> ConversationKey:
             key.replies += 1
         key.less_last_block, was_in_reply = b"" if piece.opens_message else whole, is_in_reply
         if form is not _THINKING:
-            whole = digest_of(whole + b"\0" + piece.any_spacing)
+            whole = digest(whole, piece.any_spacing)
             from_reply.append(piece.any_spacing)
         if is_in_reply:
             key.to_reply, key.call = whole, key.call or (piece.identity if form is _CALL else b"")
