@@ -155,17 +155,16 @@ def lay_out_again(
     return laid
 
 
-class _Caches(dict[tuple[Destination, bool], CacheModel]):
-    """Each destination's cache, by whether it holds token ids."""
+def _caches() -> Callable[[Destination, bool], CacheModel]:
+    """Each destination's cache, for prompts or for their token ids."""
+    models: dict[object, CacheModel] = {}
 
-    def __init__(self) -> None:
-        self._shared: dict[object, CacheModel] = {}
+    @cache
+    def model_of(destination: Destination, holds_token_ids: bool) -> CacheModel:
+        key = destination.cache, holds_token_ids
+        return models.get(key) or models.setdefault(key, new_cache(destination.profile))
 
-    def __missing__(self, key: tuple[Destination, bool]) -> CacheModel:
-        destination, holds_token_ids = key
-        shared = destination.cache, holds_token_ids
-        model = self[key] = self._shared.setdefault(shared, new_cache(destination.profile))
-        return model
+    return model_of
 
 
 def serve(
@@ -176,7 +175,7 @@ def serve(
     explains: bool = True,
 ) -> Outcomes:
     """Only a verdict needs what `explains` adds: what had become of the compared request's prefix."""
-    caches, outcomes, used = _Caches(), list[Outcome | None](), dict[int, CacheModel]()
+    model_of, outcomes, used = _caches(), list[Outcome | None](), dict[int, CacheModel]()
     for turn, destination, each, ready in zip(
         traffic.turns, destinations, laid, traffic.readable_at, strict=True
     ):
@@ -184,7 +183,7 @@ def serve(
             outcomes.append(None)
             continue
         cached = each.cached
-        model = used[turn.index] = caches[destination, cached is not each.prompt]
+        model = used[turn.index] = model_of(destination, cached is not each.prompt)
         state: EntryState = "never_stored"
         size, shares_cache, compared = 0, True, turn.compared
         if explains and compared and (earlier := outcomes[compared.index]):
