@@ -54,11 +54,7 @@ def _was_upgraded(judged: Judged) -> bool:
 def _lifetime(judged: Judged) -> int:
     """What the request before the pause asked for."""
     prompt = judged.earlier.prompt if judged.earlier else None
-    return (
-        (prompt.breakpoints[-1].ttl_seconds if prompt.breakpoints else prompt.ttl_seconds or 0)
-        if prompt
-        else 0
-    )
+    return (prompt.last_marker_ttl or prompt.ttl_seconds or 0) if prompt else 0
 
 
 def _has_short_retention(judged: Judged) -> bool:
